@@ -1,0 +1,56 @@
+// A stream on one NPU, and device memory that is reused in that stream's order.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "acl/npu.h"
+
+namespace jax_cann {
+
+// Apart from releasing a Block, everything here needs a ContextScope for the queue's NPU.
+class Queue {
+ public:
+  struct Release {
+    Queue* queue = nullptr;
+    size_t size = 0;
+    void operator()(void* data) const;
+  };
+  // Device memory. It may be released while queued work still uses it, because its next user is
+  // queued behind that work. So a copy that bypasses the stream needs an idle stream.
+  using Block = std::unique_ptr<void, Release>;
+
+  struct Usage {
+    size_t in_use = 0;
+    size_t peak_in_use = 0;
+    size_t reserved = 0;  // In use or cached.
+  };
+
+  // A queue lives as long as the process, so that a Block can be released at any time.
+  static Queue& Create(int ordinal);
+  // Waits for every queue's work, and frees its stream and memory.
+  static void CloseAll();
+
+  int ordinal() const { return ordinal_; }
+  aclrtStream stream() const { return stream_; }
+  Usage usage();
+
+  // Null for 0 bytes. If the NPU is full, it empties the cache and tries once more.
+  Block Allocate(size_t bytes);
+  void Synchronize();
+
+ private:
+  Queue(int ordinal, aclrtStream stream) : ordinal_(ordinal), stream_(stream) {}
+  void EmptyCache();
+
+  const int ordinal_;
+  const aclrtStream stream_;
+  std::mutex mutex_;
+  std::map<size_t, std::vector<void*>> cache_;
+  std::map<void*, size_t> allocations_;
+  Usage usage_;
+};
+
+}  // namespace jax_cann
