@@ -17,6 +17,12 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0] + '/include')"
   OUTPUT_VARIABLE XLA_INCLUDE_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
+# The package refuses a jaxlib that is older than these headers.
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print('JAXLIB =', jaxlib.version.__version_info__)"
+  OUTPUT_FILE "${CMAKE_BINARY_DIR}/_build.py" COMMAND_ERROR_IS_FATAL ANY)
+install(FILES "${CMAKE_BINARY_DIR}/_build.py" DESTINATION jax_cann)
+
 # Every target of ours links this.
 add_library(common INTERFACE)
 target_include_directories(common INTERFACE csrc)

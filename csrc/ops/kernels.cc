@@ -51,7 +51,9 @@ void FatreluMul(const Call& call) {
           "the result must be the operand with its last axis halved");
   if (y.bytes() == 0) return;
   const int64_t width = y.dims.back(), rows = ElementCount(y.dims) / width;
-  const Layout scalar = Flat(threshold);
+  // A partitioned program repeats the threshold for every row.
+  Require(threshold.bytes() > 0, "the threshold is empty");
+  const Layout scalar = Layout::Dense(threshold.dtype, {1});
   for (int64_t row = 0; row < rows; row += kMaxRows) {
     const int64_t count = std::min(kMaxRows, rows - row);
     const size_t skip = row * width * ByteWidth(y.dtype);

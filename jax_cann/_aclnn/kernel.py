@@ -1,0 +1,62 @@
+"""Asks the installed CANN whether this chip can run a kernel."""
+
+import dataclasses
+import textwrap
+
+import numpy as np
+
+from jax_cann import _native
+from jax_cann._aclnn import custom_call, search
+
+_PARAM_INVALID = 161002
+_NO_CANN_CALL = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """A kernel of csrc/ops/kernels.cc, with the shapes of one small call that it accepts.
+
+    Attributes:
+      advice: where to get the kernel, for a user whose installation lacks it.
+    """
+
+    name: str
+    operand_shapes: tuple[tuple[int, ...], ...] = ((16,),)
+    result_shape: tuple[int, ...] = (16,)
+    advice: str = "Install CANN's ops package for this chip."
+
+    def obstacle(self, dtype: np.dtype) -> str | None:
+        """Why the kernel cannot run in `dtype` and what to do about it, or None if it can.
+
+        Which chip has which kernel changes with each CANN release, and a symbol can exist where
+        its kernel does not. So this asks phase 1 of the real call.
+
+        Raises:
+          CannError: if the NPU fails in a way that says nothing about the kernel.
+        """
+        if problem := npu_obstacle():
+            return problem
+        try:
+            target = custom_call.target(self.name)
+            _native.probe(target, dtype.name, self.operand_shapes, self.result_shape)
+        except _native.CannError as error:
+            if error.code == _PARAM_INVALID:
+                advice = "Convert the input to float32."
+            elif error.code == _NO_CANN_CALL or error.code // 1000 == 561:  # ACLNN_ERR_INNER_*
+                advice = self.advice
+            else:
+                raise
+            cause = textwrap.indent(str(error), "  ")
+            return f"{_native.soc_name()} has no {self.name} kernel for {dtype}. {advice}\n{cause}"
+        return None
+
+
+def npu_obstacle() -> str | None:
+    """Why no NPU can be used at all, or None if one can."""
+    search.configure()
+    try:
+        if _native.npu_count() == 0:
+            return "CANN reports no NPU. Check the driver with `npu-smi info`."
+    except _native.CannError as error:
+        return str(error)
+    return None

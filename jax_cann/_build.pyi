@@ -1,0 +1,1 @@
+JAXLIB: tuple[int, ...]

@@ -1,0 +1,1 @@
+"""One module for each operator: its public function, formula, derivative and aclnn call."""

@@ -1,0 +1,93 @@
+"""What the operators of one elementwise argument share."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jax_cann._aclnn.custom_call import call_elementwise
+from jax_cann._aclnn.kernel import Kernel
+from jax_cann._ops.arguments import as_array, compiled, promote, widen
+from jax_cann._primitive import Formula, Operator
+from jax_cann._route import Implementation
+
+Unary = Callable[[Array], Array]
+
+
+class Elementwise:
+    """The primitive of `f`, with its derivatives of every order, and the calls that bind it.
+
+    Args:
+      value, slope: f and f', on float32 or float64.
+      curvature: `(x, f'(x))` to f''(x). Higher derivatives differentiate it, so it must stay
+        finite for every x but NaN.
+      aclnn: f in terms of the kernel, where that is more than one plain call.
+      inplace: whether CANN has an in-place kernel too.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        value: Unary,
+        slope: Unary,
+        curvature: Callable[[Array, Array], Array],
+        *,
+        aclnn: Unary | None = None,
+        inplace: bool = False,
+    ) -> None:
+        def launch(x: Array, *, partitioned: bool, inplace: bool = False) -> Array:
+            if aclnn:
+                return aclnn(x)
+            return call_elementwise(primitive.kernels[inplace].name, x, inplace=inplace)
+
+        def second_derivative(operands: Sequence[Array], tangents: Sequence[Any]) -> Array:
+            (x, dx), (along_x, along_dx) = operands, tangents
+            wide = widen(x)
+            terms = []
+            if along_x is not None:
+                second = curvature(wide, tangent_p.bind(wide, jnp.ones_like(wide)))
+                terms.append(second * widen(dx) * widen(along_x))
+            if along_dx is not None:
+                terms.append(tangent_p.bind(wide, widen(along_dx)))
+            return functools.reduce(jnp.add, terms).astype(x.dtype)
+
+        # f'(x) * dx as one primitive: it is rounded once, and only x is kept for the backward pass.
+        tangent_p = Formula(
+            f"{kernel.name}_tangent", lambda x, dx: (slope(widen(x)) * widen(dx)).astype(x.dtype)
+        )
+        tangent_p.def_jvp(second_derivative)
+        tangent_p.def_transpose(tangent_p)
+
+        primitive = self.primitive = Operator(
+            kernel, lambda x: value(widen(x)).astype(x.dtype), aclnn=launch, inplace=inplace
+        )
+        primitive.def_jvp(lambda operands, tangents: tangent_p.bind(*operands, *tangents))
+
+        self._name, self._inplace_name = kernel.name, f"inplace_{kernel.name}"
+        self._plain = compiled(self._bind, self._name)
+        self._aliasing = compiled(self._bind_inplace, self._inplace_name)
+        self._donating = compiled(self._bind_inplace, self._inplace_name, donate_argnums=0)
+
+    def __call__(self, x: Any, implementation: Implementation) -> Array:
+        return self._plain(implementation)(as_array(self._name, x))
+
+    def inplace(self, x: Any, implementation: Implementation) -> Array:
+        x = as_array(self._inplace_name, x)
+        # A NumPy array is not ours to overwrite, and an eager `grad` still needs a tracer's value.
+        owned = isinstance(x, Array) and not isinstance(x, jax.core.Tracer)
+        return (self._donating if owned else self._aliasing)(implementation)(x)
+
+    def _bind(self, implementation: Implementation, x: Array) -> Array:
+        return self.primitive.bind(*promote(self._name, x), implementation=implementation)
+
+    def _bind_inplace(self, implementation: Implementation, x: Array) -> Array:
+        (operand,) = promote(self._inplace_name, x)
+        if not jnp.issubdtype(jnp.result_type(x), jnp.floating):
+            raise TypeError(
+                f"{self._inplace_name}: got dtype {jnp.result_type(x)}, which cannot hold the"
+                f" result. Pass a floating-point array, or call {self._name}."
+            )
+        return self.primitive.bind(operand, implementation=implementation, inplace=True)

@@ -1,0 +1,44 @@
+"""The complementary error function."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jax_cann._aclnn.kernel import Kernel
+from jax_cann._ops.elementwise import Elementwise
+from jax_cann._route import Implementation
+
+
+def erfc(x: ArrayLike, *, implementation: Implementation = None) -> Array:
+    """The complementary error function, `1 - erf(x)`, without that formula's loss of the tail.
+
+    Args:
+      x: a real array of any shape. Integers and booleans become floating point.
+      implementation: "jnp", "aclnn", or None to follow the data.
+
+    Returns:
+      An array of `x`'s shape and floating-point dtype.
+    """
+    return _ERFC(x, implementation)
+
+
+def inplace_erfc(x: ArrayLike, *, implementation: Implementation = None) -> Array:
+    """`erfc` with its floating-point input donated.
+
+    Called eagerly on a JAX array, the result takes over the buffer and `x` is deleted.
+    """
+    return _ERFC.inplace(x, implementation)
+
+
+def _slope(x: Array) -> Array:
+    return -2 / math.sqrt(math.pi) * jnp.exp(-x * x)
+
+
+def _curvature(x: Array, slope: Array) -> Array:
+    return -2 * jnp.clip(x, -30.0, 30.0) * slope  # Beyond 30 the slope is 0, even in float64.
+
+
+_ERFC = Elementwise(Kernel("erfc"), lax.erfc, _slope, _curvature, inplace=True)
+erfc_p = _ERFC.primitive

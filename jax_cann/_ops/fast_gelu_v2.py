@@ -1,0 +1,81 @@
+"""FastGeluV2, a piecewise cubic in place of GELU.
+
+The published formula is `x (sgn(x) (0.5 - 0.1444 (min(0.7071 |x|, 1.769) - 1.769)**2) + 0.5)`.
+With `q = C max(K - |x|, 0)**2` it is `x q` on the left and `x (1 - q)` on the right, where nothing
+cancels.
+"""
+
+from fractions import Fraction
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jax_cann._aclnn.custom_call import call_elementwise
+from jax_cann._aclnn.kernel import Kernel
+from jax_cann._ops.arguments import widen
+from jax_cann._ops.elementwise import Elementwise
+from jax_cann._route import Implementation
+
+_K = Fraction("1.769") / Fraction("0.7071")
+_C = 0.1444 * 0.7071**2
+_LEFT = -1e-12  # The sign is -1 below this.
+
+
+def fast_gelu_v2(x: ArrayLike, *, implementation: Implementation = None) -> Array:
+    """CANN's FastGeluV2, which stays within 0.02 of GELU.
+
+    It is 0 below -2.5018 and `x` above 2.5018. The slope jumps at 0, where it is the right-hand
+    one, 0.5481.
+
+    Args:
+      x: a real array of any shape. Integers and booleans become floating point.
+      implementation: "jnp", "aclnn", or None to follow the data.
+
+    Returns:
+      An array of `x`'s shape and floating-point dtype.
+    """
+    return _FAST_GELU_V2(x, implementation)
+
+
+def _to_knee(x: Array) -> Array:
+    """`max(K - |x|, 0)`, with K in two parts so that it keeps its digits near the knee."""
+    high = float(np.asarray(float(_K), x.dtype))
+    low = float(_K - Fraction(high))
+    # The maximum also keeps XLA from adding the two parts up again.
+    return jnp.maximum(high - jnp.abs(x), -low) + low
+
+
+def _value(x: Array) -> Array:
+    q = _C * jnp.square(_to_knee(x))
+    # q is 0 beyond the knee, and the maximum keeps -inf out of that product.
+    return jnp.where(x < _LEFT, jnp.maximum(x, -3.0) * q, x * (1 - q))
+
+
+def _slope(x: Array) -> Array:
+    t = _to_knee(x)
+    left = _C * t * (3 * t - 2 * float(_K))
+    return jnp.where(x < _LEFT, left, 1 - left)
+
+
+def _curvature(x: Array, slope: Array) -> Array:
+    return jnp.where(jnp.abs(x) >= float(_K), 0, _C * (4 * float(_K) - 6 * jnp.abs(x)))
+
+
+def _aclnn(x: Array) -> Array:
+    # The bfloat16 kernel rounds after every step. The float16 one works in float32.
+    operand = widen(x) if x.dtype == jnp.bfloat16 else x
+    y = call_elementwise("fast_gelu_v2", operand).astype(x.dtype)
+    # The kernel's sign is a quotient, which is NaN at -1e-12 and at both infinities.
+    repaired = jnp.where(x < -1, 0, x * (1 - _C * float(_K) ** 2))
+    return jnp.where(jnp.isnan(y), repaired, y)
+
+
+_KERNEL = Kernel(
+    "fast_gelu_v2",
+    advice="It exists only for the Ascend 950, as a custom operator package that you build from"
+    " CANN's ops-nn: `build.sh --pkg --experimental --soc=ascend950 --ops=fast_gelu_v2`.",
+)
+_FAST_GELU_V2 = Elementwise(_KERNEL, _value, _slope, _curvature, aclnn=_aclnn)
+fast_gelu_v2_p = _FAST_GELU_V2.primitive

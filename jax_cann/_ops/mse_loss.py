@@ -1,0 +1,176 @@
+"""The squared error, reduced over axis 0 as in CANN or over every axis as in PyTorch."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.core import ShapedArray
+from jax.typing import ArrayLike
+
+from jax_cann._aclnn.custom_call import call, call_elementwise
+from jax_cann._aclnn.kernel import Kernel
+from jax_cann._ops.arguments import as_array, compiled, promote, widen
+from jax_cann._primitive import Operator
+from jax_cann._route import Implementation
+
+Reduction = Literal["none", "mean", "sum", 0, 1, 2]
+
+_NAME = "mse_loss_out"
+_REDUCTIONS = ("none", "mean", "sum")  # In the order of CANN's codes.
+_MAX_RANK = 8
+
+
+def mse_loss_out(
+    x: ArrayLike,
+    target: ArrayLike,
+    reduction: Reduction = "mean",
+    *,
+    implementation: Implementation = None,
+) -> Array:
+    """`(x - target)**2`, reduced over axis 0 alone. For a scalar loss, use `mse_loss`.
+
+    Args:
+      x, target: real arrays that broadcast together. `(N, 1)` against `(N,)` is refused, because
+        it is nearly always a mistake.
+      reduction: "none", "mean" or "sum", or CANN's codes for them: 0, 1, 2.
+      implementation: "jnp", "aclnn", or None to follow the data.
+
+    Returns:
+      An array of the promoted floating-point dtype. It has the broadcast shape, less axis 0 if
+      that is reduced. An empty batch gives NaN for "mean" and 0 for "sum".
+    """
+    return _over_batch(implementation, reduction)(as_array(_NAME, x), as_array(_NAME, target))
+
+
+def mse_loss(
+    x: ArrayLike,
+    target: ArrayLike,
+    reduction: Reduction = "mean",
+    *,
+    implementation: Implementation = None,
+) -> Array:
+    """`(x - target)**2`, reduced over all elements to a scalar. Otherwise as `mse_loss_out`."""
+    x, target = as_array("mse_loss", x), as_array("mse_loss", target)
+    return _over_all(implementation, reduction)(x, target)
+
+
+def _bind(name: str, implementation: Implementation, reduction: Any, *arrays: Array) -> Array:
+    is_code = isinstance(reduction, (int, np.integer)) and not isinstance(reduction, bool)
+    if is_code and 0 <= reduction < len(_REDUCTIONS):
+        reduction = _REDUCTIONS[reduction]
+    _check_reduction(name, reduction)
+    shapes = [jnp.shape(array) for array in arrays]
+    vector, column = sorted(shapes, key=len)
+    if len(vector) == 1 and column == (*vector, 1) and vector[0] not in (0, 1):
+        raise ValueError(
+            f"{name}: shapes {shapes[0]} and {shapes[1]} would broadcast to {vector * 2}, which is"
+            " nearly always a mistake. To pair them row by row, pass `vector[:, None]`. To compare"
+            " all pairs, pass `vector[None, :]`."
+        )
+    rank = len(_broadcast_shape(name, *shapes))
+    operands = [lax.expand_dims(x, range(rank - x.ndim)) for x in promote(name, *arrays)]
+    axes = (0,) if name == _NAME else tuple(range(rank))
+    return mse_loss_out_p.bind(
+        *operands,
+        reduction=reduction if axes else "none",
+        axes=axes,
+        implementation=implementation,
+    )
+
+
+_over_batch = compiled(functools.partial(_bind, _NAME), _NAME)
+_over_all = compiled(functools.partial(_bind, "mse_loss"), "mse_loss")
+
+
+def _check_reduction(name: str, reduction: Any) -> None:
+    if not isinstance(reduction, str) or reduction not in _REDUCTIONS:
+        raise ValueError(
+            f"{name}: got reduction={reduction!r}. Pass 'none', 'mean' or 'sum' (or 0, 1, 2)."
+        )
+
+
+def _broadcast_shape(name: str, *shapes: tuple[Any, ...]) -> tuple[Any, ...]:
+    try:
+        return lax.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            f"{name}: shapes {shapes[0]} and {shapes[1]} do not broadcast. Reshape one of them so"
+            " that the trailing axes are equal or 1."
+        ) from None
+
+
+def _check(x: ShapedArray, target: ShapedArray, *, reduction: str, axes: tuple[int, ...]) -> None:
+    _check_reduction(_NAME, reduction)
+    _broadcast_shape(_NAME, x.shape, target.shape)
+    if reduction != "none" and max(axes) >= x.ndim:
+        raise ValueError(
+            f"{_NAME}: got scalars, which have no axis 0 for reduction={reduction!r}. Pass"
+            " reduction='none', or call mse_loss."
+        )
+
+
+def _reduce(terms: Array, reduction: str, axes: tuple[int, ...]) -> Array:
+    if reduction == "none":
+        return terms
+    total = terms.sum(axes)
+    if reduction == "sum":
+        return total
+    return total / jnp.asarray(math.prod(terms.shape[axis] for axis in axes), dtype=terms.dtype)
+
+
+def _formula(x: Array, target: Array, *, reduction: str, axes: tuple[int, ...]) -> Array:
+    return _reduce(jnp.square(widen(x) - widen(target)), reduction, axes).astype(x.dtype)
+
+
+def _jvp(
+    operands: Sequence[Array], tangents: Sequence[Any], *, reduction: str, axes: tuple[int, ...]
+) -> Array:
+    (x, target), (dx, d_target) = operands, tangents
+    if dx is None:
+        change = -widen(d_target)
+    else:
+        change = widen(dx) if d_target is None else widen(dx) - widen(d_target)
+    return (2 * _reduce((widen(x) - widen(target)) * change, reduction, axes)).astype(x.dtype)
+
+
+def _squares(x: Array, target: Array, *, partitioned: bool) -> Array:
+    shape = lax.broadcast_shapes(x.shape, target.shape)
+    if x.shape != target.shape and x.ndim <= _MAX_RANK and not partitioned:
+        return call(_NAME, x, target, shape=shape, reduction=0)
+    return call_elementwise(_NAME, *jnp.broadcast_arrays(x, target), reduction=0)
+
+
+def _aclnn(
+    x: Array, target: Array, *, partitioned: bool, reduction: str, axes: tuple[int, ...]
+) -> Array:
+    if reduction == "none":
+        return _squares(x, target, partitioned=partitioned)
+    # The kernel rounds each square to its input's dtype, where a float16 one can overflow.
+    dtype, operands = x.dtype, [widen(x), widen(target)]
+    if partitioned:  # XLA cannot sum a custom call's results across devices, so it does the sum.
+        return _reduce(_squares(*operands, partitioned=True), reduction, axes).astype(dtype)
+    full = lax.broadcast_shapes(x.shape, target.shape)
+    kept = [n for axis, n in enumerate(full) if axis not in axes]
+    shape = kept
+    if axes != (0,) or x.ndim > _MAX_RANK:
+        shape = [math.prod(kept)]
+        operands = [
+            jnp.moveaxis(operand, axes, range(len(axes))).reshape(-1, *shape)
+            for operand in jnp.broadcast_arrays(*operands)
+        ]
+    loss = call(_NAME, *operands, shape=shape, reduction=_REDUCTIONS.index(reduction))
+    return loss.reshape(kept).astype(dtype)
+
+
+mse_loss_out_p = Operator(
+    Kernel(_NAME, operand_shapes=((16,), (16,))),
+    _formula,
+    aclnn=_aclnn,
+    check=_check,
+    params={"reduction": "mean", "axes": (0,)},
+)
+mse_loss_out_p.def_jvp(_jvp)

@@ -1,0 +1,217 @@
+"""One factory that gives a formula every JAX transformation and every lowering.
+
+The operands of these primitives have one floating-point dtype and one rank, and broadcast along
+axes of size 1. A parameter named `axes` lists the axes that the primitive reduces.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir, xla
+
+from jax_cann import _compat, _route
+from jax_cann._aclnn.kernel import Kernel
+
+Form = Callable[..., Array]
+FLOAT_DTYPES = tuple(map(jnp.dtype, ("float16", "bfloat16", "float32", "float64")))
+KERNELS: list[Kernel] = []  # Of every `Operator`. Each has the name of its public function.
+
+
+class Formula(Primitive):
+    """A primitive that lowers to plain jnp, which XLA fuses with its neighbours.
+
+    Args:
+      formula: `(*operands, **params)`, for every back end. Tracing it gives the result's shape,
+        sharding and varying axes.
+      cpu: `(*operands, partitioned, **params)`, a faster or more accurate form for the CPU.
+        `partitioned` says that XLA may split the arrays over devices.
+      check: `(*avals, **params)`, raises for shapes or parameters that make no sense.
+      params: the parameters, with their defaults.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        formula: Form,
+        *,
+        cpu: Form | None = None,
+        check: Callable[..., None] | None = None,
+        params: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.formula, self.cpu, self.check = formula, cpu, check
+        self.defaults = params or {}
+        self.def_impl(functools.partial(xla.apply_primitive, self))
+        self.def_abstract_eval(self._abstract_eval)
+        batching.primitive_batchers[self] = self._batch
+        # JAX refuses a rule for a platform with no plugin, so the default rule serves `cann` too.
+        mlir.register_lowering(self, self._lower)
+        mlir.register_lowering(self, self._lower, platform="cpu")
+
+    def bind(self, *operands: Any, **params: Any) -> Array:
+        return super().bind(*_vary_alike(operands), **{**self.defaults, **params})
+
+    def def_jvp(self, tangent: Callable[..., Array | None] | None = None) -> None:
+        """Sets the derivative: `tangent(operands, tangents, **params)`, or else the formula's own.
+
+        None stands for a tangent that is known to be zero, as an argument and as the result.
+        """
+
+        def rule(operands: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
+            known = [None if isinstance(t, ad.Zero) else t for t in tangents]
+            result = self.bind(*operands, **params)
+            derivative = tangent or self._differentiate_formula
+            change = derivative(operands, known, **self.formula_params(params))
+            return result, ad.Zero(
+                jax.typeof(result).to_tangent_aval()
+            ) if change is None else change
+
+        ad.primitive_jvps[self] = rule
+
+    def def_transpose(self, transposed: "Formula") -> None:
+        """Declares the primitive linear in its last operand, with `transposed` as its transpose."""
+
+        def rule(cotangent: Any, *operands: Any, **params: Any) -> list[Array | None]:
+            *fixed, linear = operands
+            if isinstance(cotangent, ad.Zero):
+                return [None] * len(operands)
+            full = transposed.bind(*fixed, cotangent, **params)
+            spread = tuple(i for i, n in enumerate(linear.aval.shape) if n != full.shape[i])
+            return [*[None] * len(fixed), full.sum(spread, keepdims=True) if spread else full]
+
+        ad.primitive_transposes[self] = rule
+
+    def formula_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        """The parameters that bear on the mathematics."""
+        return params
+
+    def form(self, ctx: mlir.LoweringRuleContext, params: dict[str, Any]) -> Form:
+        """The function of the operands that this equation lowers to."""
+        params = self.formula_params(params)
+        if self.cpu and _compat.platforms(ctx) == ("cpu",):
+            return functools.partial(self.cpu, partitioned=_compat.is_partitioned(ctx), **params)
+        return functools.partial(self.formula, **params)
+
+    def _abstract_eval(self, *avals: ShapedArray, **params: Any) -> ShapedArray:
+        first = avals[0]
+        received = ", ".join(aval.str_short() for aval in avals)
+        if first.dtype not in FLOAT_DTYPES or any(aval.dtype != first.dtype for aval in avals):
+            raise TypeError(f"{self.name}: got {received}. Bind operands of one float dtype.")
+        if any(aval.ndim != first.ndim for aval in avals):
+            raise ValueError(f"{self.name}: got {received}. Bind operands of one rank.")
+        params = self.formula_params(params)
+        if self.check:
+            self.check(*avals, **params)
+        (result,) = jax.make_jaxpr(functools.partial(self.formula, **params))(*avals).out_avals
+        return result.update(weak_type=all(aval.weak_type for aval in avals))
+
+    def _batch(self, operands: Sequence[Array], dims: Sequence[Any], **params: Any) -> Any:
+        if "axes" in params:
+            params["axes"] = tuple(axis + 1 for axis in params["axes"])
+        leading = [
+            x[None] if dim is None else jnp.moveaxis(x, dim, 0)
+            for x, dim in zip(operands, dims, strict=True)
+        ]
+        return self.bind(*leading, **params), 0
+
+    def _differentiate_formula(
+        self, operands: Sequence[Array], tangents: Sequence[Array | None], **params: Any
+    ) -> Array:
+        moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
+
+        def formula(moved: dict[int, Array]) -> Array:
+            return self.formula(*(moved.get(i, x) for i, x in enumerate(operands)), **params)
+
+        at, along = ({i: values[i] for i in moving} for values in (operands, tangents))
+        return jax.jvp(formula, (at,), (along,))[1]
+
+    def _lower(self, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any) -> Any:
+        form = self.form(ctx, params)
+        # The abstract value has settled the sharding. The forms see bare shapes, and XLA
+        # propagates the operands' shardings through them.
+        with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+            bare = [ShapedArray(aval.shape, aval.dtype) for aval in _compat.operand_avals(ctx)]
+            rule = mlir.lower_fun(lambda *arrays: form(*arrays), multiple_results=False)
+            return rule(ctx.replace(avals_in=bare), *operands)
+
+
+class Operator(Formula):
+    """A `Formula` that has an aclnn kernel too. Its parameter `implementation` picks the route.
+
+    Args:
+      aclnn: `(*operands, partitioned, **params)`, the formula in terms of `custom_call`.
+        It gets no empty operand.
+      inplace: whether CANN has an in-place kernel, `inplace_<name>`. The parameter `inplace` then
+        selects it, and is passed on to `aclnn`.
+    """
+
+    def __init__(
+        self, kernel: Kernel, formula: Form, *, aclnn: Form, inplace: bool = False, **options: Any
+    ) -> None:
+        super().__init__(kernel.name, formula, **options)
+        self.aclnn = aclnn
+        self.kernels = [kernel]
+        self.defaults["implementation"] = None
+        if inplace:
+            self.kernels.append(dataclasses.replace(kernel, name=f"inplace_{kernel.name}"))
+            self.defaults["inplace"] = False
+        KERNELS.extend(self.kernels)
+
+    def kernel(self, params: dict[str, Any]) -> Kernel:
+        return self.kernels[params.get("inplace", False)]
+
+    def choose(
+        self,
+        avals: Sequence[ShapedArray],
+        params: dict[str, Any],
+        platforms: tuple[str, ...],
+        exporting: bool = False,
+    ) -> _route.Choice:
+        _route.check_implementation(self.name, params["implementation"])
+        return _route.choose(
+            self.kernel(params),
+            avals[0].dtype,
+            params["implementation"],
+            platforms,
+            empty=any(0 in aval.shape for aval in avals),
+            exporting=exporting,
+        )
+
+    def formula_params(self, params: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in params.items() if k not in ("implementation", "inplace")}
+
+    def form(self, ctx: mlir.LoweringRuleContext, params: dict[str, Any]) -> Form:
+        avals = _compat.operand_avals(ctx)
+        choice = self.choose(avals, params, _compat.platforms(ctx), _compat.is_exporting(ctx))
+        if choice.route == "error":
+            error = _route.UnavailableError(
+                f"{self.kernel(params).name}: implementation='aclnn' cannot run. {choice.reason}\n"
+                "Leave `implementation` out to use the jnp lowering where there is no kernel."
+                " `python -m jax_cann doctor` lists what can run."
+            )
+            error.platforms = _compat.platforms(ctx)
+            raise error
+        if choice.route == "jnp":
+            return super().form(ctx, params)
+        params = {k: v for k, v in params.items() if k != "implementation"}
+        return functools.partial(self.aclnn, partitioned=_compat.is_partitioned(ctx), **params)
+
+
+def _vary_alike(operands: Sequence[Any]) -> Sequence[Any]:
+    """Inside `shard_map`, makes all operands vary over the same mesh axes.
+
+    The transpose of that cast is what sums a replicated operand's gradient across devices.
+    """
+    varying = [jax.typeof(x).mat.varying for x in operands]
+    every = frozenset().union(*varying)
+    return [
+        lax.pcast(x, tuple(every - own), to="varying") if every - own else x
+        for x, own in zip(operands, varying, strict=True)
+    ]
