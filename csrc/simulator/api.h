@@ -3,18 +3,8 @@
 #pragma once
 
 #include "acl/functions.h"
+#include "simulator/extra_functions.h"
 #include "simulator/state.h"
-
-// What a program on plain ACL expects, beyond the functions that this package calls.
-#define SIMULATOR_EXTRA_FUNCTIONS(X)                                         \
-  X(aclError, aclrtGetDevice, int32_t*)                                      \
-  X(aclError, aclrtSynchronizeDevice, void)                                  \
-  X(aclError, aclrtCreateContext, aclrtContext*, int32_t)                    \
-  X(aclError, aclrtDestroyContext, aclrtContext)                             \
-  X(aclError, aclrtMemset, void*, size_t, int32_t, size_t)                   \
-  X(aclError, aclrtMemsetAsync, void*, size_t, int32_t, size_t, aclrtStream) \
-  X(aclError, aclrtCreateEvent, aclrtEvent*)                                 \
-  X(aclError, aclrtStreamWaitEvent, aclrtStream, aclrtEvent)
 
 #define SIMULATOR_RUNTIME_FUNCTIONS(X) \
   ACL_RUNTIME_FUNCTIONS(X) ACL_OPTIONAL_FUNCTIONS(X) SIMULATOR_EXTRA_FUNCTIONS(X)
