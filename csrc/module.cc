@@ -5,6 +5,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "ops/staged.h"
+#include "pjrt/bindings.h"
+#include "pjrt/stream.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -70,5 +72,6 @@ NB_MODULE(_native, m) {
   m.def("package_version", PackageVersion, "package"_a, NoGil());
   m.def("staged_handlers", StagedHandlers);
   m.def("probe", ProbeTarget, "target"_a, "dtype"_a, "operand_shapes"_a, "result_shape"_a, NoGil());
-  m.def("shutdown", [] { Shutdown(Queue::CloseAll); }, NoGil());
+  m.def("shutdown", [] { Shutdown(pjrt::Stream::CloseAll); }, NoGil());
+  pjrt::Bind(m);
 }

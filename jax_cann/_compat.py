@@ -1,13 +1,18 @@
 """Everything that depends on JAX's version or on its private modules."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import jax
 import jaxlib.version
+import numpy as np
+from jax._src import xla_bridge
+from jax._src.interpreters import mlir as private_mlir
 from jax.core import ShapedArray
 from jax.interpreters import mlir
+from jaxlib import xla_client
 
 from jax_cann import _build
 
@@ -44,3 +49,61 @@ def is_partitioned(ctx: mlir.LoweringRuleContext) -> bool:
 
 def operand_avals(ctx: mlir.LoweringRuleContext) -> Sequence[ShapedArray]:
     return cast(Sequence[ShapedArray], ctx.avals_in)
+
+
+def register_platform(name: str, load_plugin: Callable[[], object]) -> None:
+    """Adds a PJRT plugin that is never the default, and whose failure to start only disables it.
+
+    JAX's own `register_plugin` would make that failure fatal to the CPU back end as well.
+    """
+
+    def make_client() -> Any:
+        if not xla_client.pjrt_plugin_loaded(name):
+            xla_client.load_pjrt_plugin_with_c_api(name, load_plugin())
+        if not xla_client.pjrt_plugin_initialized(name):
+            xla_client.initialize_pjrt_plugin(name)
+        return xla_client.make_c_api_client(name)
+
+    xla_bridge.register_backend_factory(name, make_client, priority=-100, fail_quietly=True)
+    private_mlir._platforms_with_donation.append(name)
+    # JAX has these for the CPU and no general form. They become LAPACK calls, for the host.
+    for primitive, entry in private_mlir._platform_specific_lowerings["cpu"].items():
+        if primitive.name in ("eig", "eigh", "geqp3", "hessenberg", "schur", "tridiagonal"):
+            private_mlir._platform_specific_lowerings[name][primitive] = entry
+
+
+def assigned_devices(options: bytes, device_count: int) -> tuple[int, int, bytes]:
+    """From XLA's compile options: how many devices, the id of a sole one, and the assignment."""
+    assignment = xla_client.CompileOptions.ParseFromString(options).device_assignment
+    if assignment is None:
+        return 1, 0, _assignment_to(0).serialize()
+    # jaxlib has no accessor for the ids.
+    serialised = assignment.serialize()
+    ids = (i for i in range(device_count) if _assignment_to(i).serialize() == serialised)
+    return assignment.replica_count() * assignment.computation_count(), next(ids, 0), serialised
+
+
+def _assignment_to(device_id: int) -> Any:
+    return xla_client.DeviceAssignment.create(np.array([[device_id]]))
+
+
+@functools.cache
+def _host_client() -> Any:
+    """One of our own, because `JAX_PLATFORMS=cann` leaves JAX without one."""
+    return xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+
+
+@functools.lru_cache(maxsize=256)
+def compile_for_host(module: str) -> Callable[..., list[np.ndarray]]:
+    """StableHLO text as a function of NumPy arrays, which none of JAX's settings affects."""
+    devices = _host_client().local_devices()
+    executable = _host_client().compile_and_load(
+        module, xla_client.DeviceList(tuple(devices)), xla_client.CompileOptions()
+    )
+    sharding = jax.sharding.make_single_device_sharding(devices[0])
+
+    def put(x: np.ndarray) -> Any:
+        aval = ShapedArray(x.shape, x.dtype)
+        return xla_client.batched_device_put(aval, sharding, [x], devices, enable_x64=True)
+
+    return lambda *arrays: [np.asarray(x) for x in executable.execute([put(x) for x in arrays])]

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 class CannError(RuntimeError):
     code: int
@@ -13,3 +13,67 @@ def probe(
     target: str, dtype: str, operand_shapes: Sequence[Sequence[int]], result_shape: Sequence[int]
 ) -> None: ...
 def shutdown() -> None: ...
+
+# The cann device. csrc/pjrt/plan.h says what the steps do.
+
+class Operand:
+    def __init__(
+        self,
+        slot: int,
+        dtype: str,
+        dims: Sequence[int],
+        strides: Sequence[int],
+        offset: int,
+        storage: Sequence[int],
+        /,
+    ) -> None: ...
+
+class Scalar:
+    def __init__(self, dtype: str, value: bytes, /) -> None: ...
+
+_Parameter = int | Operand | Scalar | Sequence[int] | Sequence[Operand]
+_Extents = Sequence[tuple[int, int]]
+
+class Block:
+    def allocate(self, slot: int, nbytes: int, /) -> None: ...
+    def release(self, slots: Sequence[int], /) -> None: ...
+    def assign(self, targets: Sequence[int], sources: Sequence[int], /) -> None: ...
+    def own(self, slot: int, nbytes: int, /) -> None: ...
+    def launch(self, origin: str, name: str, parameters: Sequence[_Parameter], /) -> None: ...
+    def custom_call(
+        self,
+        target: str,
+        operands: Sequence[Operand],
+        result: Operand,
+        attributes: Sequence[int],
+        /,
+    ) -> None: ...
+    def on_host(
+        self, function: Callable[[list[bytes]], list[bytes]], inputs: _Extents, outputs: _Extents, /
+    ) -> None: ...
+    def repeat(self, count: int, body: Block, /) -> None: ...
+    def loop(self, condition: Block, predicate: int, body: Block, /) -> None: ...
+    def case(self, index: int, branches: Sequence[Block], /) -> None: ...
+
+class Program:
+    def __init__(
+        self,
+        name: str,
+        ordinal: int,
+        device_assignment: bytes,
+        slot_count: int,
+        argument_bytes: Sequence[int],
+        donated: Sequence[int],
+        constants: Sequence[tuple[int, bytes]],
+        body: Block,
+        results: Sequence[tuple[int, str, Sequence[int]]],
+        /,
+    ) -> None: ...
+
+def pjrt_plugin(
+    stablehlo_version: Sequence[int], compile: Callable[[bytes, bytes], Program], /
+) -> object: ...
+def data_type_code(dtype: str, /) -> int: ...
+def find_operator(name: str, /) -> None: ...
+def probe_operator(ordinal: int, name: str, parameters: Sequence[_Parameter], /) -> None: ...
+def custom_call_signatures() -> dict[str, tuple[list[str], bool]]: ...

@@ -26,10 +26,10 @@ size_t SizeClass(size_t bytes) {
 
 }  // namespace
 
-Queue& Queue::Create(int ordinal) {
+Queue& Queue::Create(int ordinal, std::function<void()> wait) {
   aclrtStream stream = nullptr;
   ACL_CALL(aclrtCreateStream, &stream);
-  return *AllQueues(new Queue(ordinal, stream)).back();
+  return *AllQueues(new Queue(ordinal, stream, std::move(wait))).back();
 }
 
 void Queue::CloseAll() {
@@ -87,7 +87,8 @@ Queue::Block Queue::Allocate(size_t bytes) {
 void Queue::Synchronize() { ACL_CALL(aclrtSynchronizeStream, stream_); }
 
 void Queue::EmptyCache() {
-  Synchronize();  // aclrtFree does not wait for the work that still uses a block.
+  // aclrtFree does not wait for the work that still uses a block.
+  wait_ ? wait_() : Synchronize();
   for (auto& [size, blocks] : cache_) {
     for (; !blocks.empty(); blocks.pop_back()) {
       ACL_CALL(aclrtFree, blocks.back());

@@ -1,6 +1,7 @@
 // A stream on one NPU, and device memory that is reused in that stream's order.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -29,7 +30,9 @@ class Queue {
   };
 
   // A queue lives as long as the process, so that a Block can be released at any time.
-  static Queue& Create(int ordinal);
+  // An owner that keeps track of faults gives `wait`, which stands in for `Synchronize` when the
+  // cache is emptied.
+  static Queue& Create(int ordinal, std::function<void()> wait = nullptr);
   // Waits for every queue's work, and frees its stream and memory.
   static void CloseAll();
 
@@ -42,11 +45,13 @@ class Queue {
   void Synchronize();
 
  private:
-  Queue(int ordinal, aclrtStream stream) : ordinal_(ordinal), stream_(stream) {}
+  Queue(int ordinal, aclrtStream stream, std::function<void()> wait)
+      : ordinal_(ordinal), stream_(stream), wait_(std::move(wait)) {}
   void EmptyCache();
 
   const int ordinal_;
   const aclrtStream stream_;
+  const std::function<void()> wait_;
   std::mutex mutex_;
   std::map<size_t, std::vector<void*>> cache_;
   std::map<void*, size_t> allocations_;

@@ -1,2 +1,28 @@
+"""The `cann` device: a PJRT plugin whose programs are planned in Python and run by C++."""
+
+from jax_cann import _compat, _native
+from jax_cann._aclnn import search
+from jax_cann._device.compiler import STABLEHLO_VERSION, Summary, compile_program, summarise
+from jax_cann._device.host import HostFallbackWarning, host_fallback
+from jax_cann._device.operators import available_operators
+
+__all__ = [
+    "HostFallbackWarning",
+    "Summary",
+    "available_operators",
+    "host_fallback",
+    "initialize",
+    "summarise",
+]
+
+
 def initialize() -> None:
-    pass
+    """Tells JAX about the platform. JAX calls this, as the `jax_plugins` entry point."""
+    _compat.register_platform("cann", _load_plugin)
+
+
+def _load_plugin() -> object:
+    search.configure()
+    _native.npu_count()  # Where there is no CANN, this raises before jaxlib sees the plugin.
+    version = [int(part) for part in STABLEHLO_VERSION.split(".")]
+    return _native.pjrt_plugin(version, compile_program)
