@@ -33,6 +33,11 @@ def platforms(ctx: mlir.LoweringRuleContext) -> tuple[str, ...]:
     return tuple(ctx.platforms or ctx.module_context.platforms)
 
 
+def lowered_platforms(lowered: Any) -> tuple[str, ...]:
+    """The platforms that a `jax.stages.Lowered` was lowered for."""
+    return lowered._lowering._platforms
+
+
 def is_exporting(ctx: mlir.LoweringRuleContext) -> bool:
     return ctx.module_context.lowering_parameters.for_export
 
