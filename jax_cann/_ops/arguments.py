@@ -55,7 +55,7 @@ def compiled(
 
 
 def check_real(name: str, x: Array) -> None:
-    if x.dtype not in FLOAT_DTYPES and not jnp.isdtype(x.dtype, ("bool", "integral")):
+    if not (x.dtype in (*FLOAT_DTYPES, bool) or jnp.issubdtype(x.dtype, jnp.integer)):
         raise TypeError(
             f"{name}: got dtype {x.dtype}. Convert it to float16, bfloat16, float32 or float64."
         )
@@ -69,7 +69,7 @@ def promote(name: str, *values: Any) -> list[Array]:
     try:
         common = jax.eval_shape(jnp.true_divide, arrays[0], arrays[-1])
     except ValueError as error:
-        raise type(error)(f"{name}: {error}") from None
+        raise type(error)(f"{name}: {error}".replace(" for true_divide", "")) from None
     if common.weak_type:  # As in JAX, the result of Python scalars widens nothing either.
         arrays = [x if x.dtype in FLOAT_DTYPES else x * 1.0 for x in arrays]
     return [x if x.dtype == common.dtype else x.astype(common.dtype) for x in arrays]

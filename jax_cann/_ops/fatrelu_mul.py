@@ -66,6 +66,10 @@ def _bind(implementation: Implementation, inclusive: bool, threshold: Any, x: Ar
             " jax.vmap for several."
         )
     threshold = jnp.asarray(threshold, x.dtype).reshape((1,) * x.ndim)
+    if not isinstance(inclusive, (bool, np.bool_)):
+        raise TypeError(f"{_NAME}: got inclusive={inclusive!r}. Pass True or False.")
+    if inclusive:  # Rounding may have made it -inf, and no gate of -inf reaches a finite number.
+        threshold = jnp.maximum(threshold, jnp.finfo(x.dtype).min)
     return fatrelu_mul_p.bind(x, threshold, inclusive=inclusive, implementation=implementation)
 
 
@@ -73,8 +77,6 @@ _compiled = compiled(_bind, _NAME)
 
 
 def _check(x: ShapedArray, threshold: ShapedArray, *, inclusive: bool) -> None:
-    if not isinstance(inclusive, (bool, np.bool_)):
-        raise TypeError(f"{_NAME}: got inclusive={inclusive!r}. Pass True or False.")
     if x.ndim == 0 or x.shape[-1] % 2 != 0:
         raise ValueError(
             f"{_NAME}: got shape {x.shape}. Pass an array whose last axis has an even length:"
