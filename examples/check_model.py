@@ -1,6 +1,6 @@
 """Checks a model against float64 references with chex, as the package's own suite does.
 
-    python examples/check_model.py
+python examples/check_model.py
 """
 
 import chex

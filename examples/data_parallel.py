@@ -35,7 +35,9 @@ def main():
 
     def put(array, spec):
         """Every process makes the same array, and keeps its own devices' part."""
-        return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec), array.__getitem__)
+        return jax.make_array_from_callback(
+            array.shape, NamedSharding(mesh, spec), array.__getitem__
+        )
 
     rng = np.random.default_rng(0)
     features = rng.normal(size=(480, 16)).astype(np.float32)

@@ -122,7 +122,9 @@ def main():
         for batch in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):
             state, loss = step(state, put(images[batch]), put(labels[batch]))
             losses.append(loss)
-        print(f"epoch {epoch:2}/{args.epochs}  loss {np.mean(jax.device_get(losses)):.6f}", flush=True)
+        print(
+            f"epoch {epoch:2}/{args.epochs}  loss {np.mean(jax.device_get(losses)):.6f}", flush=True
+        )
 
     classify = jax.jit(jax.vmap(functools.partial(predict, ops), (None, 0)))
     guesses = np.asarray(classify(state[0], put(test_images))).argmax(1)

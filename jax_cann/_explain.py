@@ -51,7 +51,10 @@ class Explanation:
         if not lines:
             lines.append("no jax_cann operators")
         if self.launches or self.host_fallbacks:
-            lines += [_tally("launches", self.launches), _tally("host fallbacks", self.host_fallbacks)]
+            lines += [
+                _tally("launches", self.launches),
+                _tally("host fallbacks", self.host_fallbacks),
+            ]
         return f"On {self.platform}:\n" + textwrap.indent("\n".join(lines), "  ")
 
 

@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Sequence
 
-from jax_cann._cli import simulate
+from jax_cann._cli import doctor, selftest, simulate
 
-_COMMANDS = {"simulate": simulate}
+_COMMANDS = {"doctor": doctor, "selftest": selftest, "simulate": simulate}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

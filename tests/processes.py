@@ -1,0 +1,40 @@
+"""Runs Python in a fresh process, with no CANN unless a test asks for the simulator."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def command(*args, soc=None, devices=1):
+    """The command line of `python *args`, under `simulate` if `soc` is given."""
+    simulate = ["-m", "jax_cann", "simulate", "--soc", soc, "--devices", str(devices), "--"]
+    return [sys.executable, *([*simulate, sys.executable] if soc else []), *map(str, args)]
+
+
+def environment(**extra):
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("ASCEND_", "JAX_CANN_"))}
+    nowhere = str(ROOT / "no CANN here")  # Hides an installation in the default place.
+    return kept | {"ASCEND_HOME_PATH": nowhere, "PYTHONPATH": str(ROOT / "tests")} | extra
+
+
+def run(*args, soc=None, devices=1, env=None, cwd=None, status=0):
+    """Runs `python *args`, checks its exit status, and returns the finished process."""
+    done = subprocess.run(
+        command(*args, soc=soc, devices=devices),
+        env=environment(**env or {}),
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def python(code, *args, **options):
+    """What `code` prints."""
+    return run("-c", textwrap.dedent(code), *args, **options).stdout
