@@ -2,7 +2,7 @@
 
 The simulator reads its environment once, at the first CANN call or the first use of this module's
 functions. Names are CANN's: "aclrtMalloc", "aclnnErfcGetWorkspaceSize" (phase 1), "aclnnErfc"
-(phase 2, and the kernel). "*" in `fail` and `fault` stands for any.
+(phase 2, and the kernel). "*" stands for any.
 """
 
 import collections
@@ -63,7 +63,7 @@ def no_arithmetic():
 
 
 def slow_waits(seconds):
-    """In the block, each wait takes this long, and so does an event that is polled."""
+    """Each wait, and each polled event, takes this long or until the block ends."""
     return _setting("wait_ms", round(seconds * 1000))
 
 

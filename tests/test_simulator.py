@@ -56,9 +56,9 @@ def in_new_thread(f):
 
 def test_the_host_cannot_read_device_memory(npu):
     # Device addresses mean the same in any process: nothing can be mapped there.
-    read = f"import ctypes; ctypes.string_at({npu.malloc(4)}, 1)"
+    read = f"import ctypes; print(1, flush=True); ctypes.string_at({npu.malloc(4)}, 1); print(2)"
     command = ["sh", "-c", 'ulimit -c 0; exec "$@"', "-", sys.executable, "-S", "-c", read]
-    assert subprocess.run(command, capture_output=True).returncode != 0
+    assert subprocess.run(command, capture_output=True).stdout == b"1\n"
 
 
 def test_fresh_memory_is_poisoned(npu):
@@ -375,7 +375,7 @@ def test_a_slow_wait_blocks_nobody_else(npu):
     negate(npu)
     call("aclrtRecordEvent", event, npu.stream)
     waiter = threading.Thread(target=call, args=("aclrtSynchronizeEvent", event))
-    with simulator.slow_waits(1):
+    with simulator.slow_waits(3600):
         waiter.start()
         while simulator.calls()["aclrtSynchronizeEvent"] == waits:
             pass
@@ -412,8 +412,9 @@ def test_ordered_failures_own_what_real_ones_do(npu):
 def test_wrong_hidden_and_dropped_kernels(npu):
     with simulator.wrong("aclnnNeg"):
         assert not np.allclose(npu.run("Neg", X, like=X), -X, rtol=0.1)
-    with simulator.hide("aclnnNeg"), fails(NO_KERNEL):
-        negate(npu)
+    for name in "aclnnNeg", "*":
+        with simulator.hide(name), fails(NO_KERNEL):
+            negate(npu)
     with simulator.no_arithmetic():
         assert is_poison(npu.run("Neg", X, like=X))
     assert_array_equal(npu.run("Neg", X, like=X), -X)

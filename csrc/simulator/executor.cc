@@ -174,7 +174,7 @@ void Phase1(const Operator& op, std::initializer_list<Argument> arguments, uint6
   if (!plan->kernel || plan->output->count() == 0) {
     plan->kernel = nullptr;
     plan->workspace = 0;
-  } else if (plan->missing || op.phase2.hidden) {
+  } else if (plan->missing || op.phase2.hidden || state.any_function.hidden) {
     Fail(plan->generated ? ACLNN_ERR_INNER_FIND_KERNEL_ERROR : ACLNN_ERR_INNER_NULLPTR,
          "no kernel was found for ", state.soc);
   } else {
@@ -210,7 +210,7 @@ void Phase2(const Operator& op, void* workspace, uint64_t workspace_size, aclOpE
   const bool faults = op.phase2.fault.Fires() || state.any_function.fault.Fires();
   if (!state.arithmetic && !faults) return;
   stream->Enqueue([plan = std::move(plan), device = stream->device, workspace, faults,
-                   wrong = op.phase2.wrong] {
+                   wrong = op.phase2.wrong || state.any_function.wrong] {
     try {
       if (faults) Fail(kFault, "a simulated fault");
       Run(*plan, device, reinterpret_cast<uintptr_t>(workspace), wrong);

@@ -31,11 +31,12 @@ std::condition_variable_any& TaskFinished() {
 
 std::chrono::milliseconds WaitTime() { return std::chrono::milliseconds(TheState().wait_ms); }
 
+// It rereads the setting, so that a test can hold a wait for as long as it likes.
 void Linger() {
-  const auto time = WaitTime();
-  if (time.count() == 0) return;
-  Unlocked unlocked;
-  std::this_thread::sleep_for(time);
+  for (const auto start = Clock::now(); Clock::now() - start < WaitTime();) {
+    Unlocked unlocked;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 }  // namespace
