@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
-from jax_cann import _compat
+from jax_cann import _compat, _device
 from jax_cann._primitive import Operator
 from jax_cann._route import UnavailableError
 
@@ -67,12 +67,17 @@ def explain(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Explanation:
     """
     jitted = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(fn)
     traced = jitted.trace(*args, **kwargs)
+    plan = _device.Summary((), ())
     try:
-        platforms = _compat.lowered_platforms(traced.lower())
+        lowered = traced.lower()
     except UnavailableError as error:
         platforms = error.platforms
+    else:
+        platforms = _compat.lowered_platforms(lowered)
+        if platforms == ("cann",):
+            plan = _device.summarise(lowered.compiler_ir())
     uses = tuple(_route_of(equation, platforms) for equation in _operators(traced.jaxpr.jaxpr))
-    return Explanation(platforms[0], uses)
+    return Explanation(platforms[0], uses, plan.launches, plan.host_fallbacks)
 
 
 def _operators(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:

@@ -1,4 +1,4 @@
-"""Report the installation, and which kernels this chip can run."""
+"""Reports the installation, and which kernels this chip can run."""
 
 import argparse
 import textwrap
