@@ -9,10 +9,12 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 
-def command(*args, soc=None, devices=1):
+def command(*args, soc=None, devices=1, trace=None):
     """The command line of `python *args`, under `simulate` if `soc` is given."""
-    simulate = ["-m", "jax_cann", "simulate", "--soc", soc, "--devices", str(devices), "--"]
-    return [sys.executable, *([*simulate, sys.executable] if soc else []), *map(str, args)]
+    if soc:
+        options = ["--soc", soc, "--devices", devices, *(["--trace", trace] if trace else [])]
+        args = ["-m", "jax_cann", "simulate", *options, "--", sys.executable, *args]
+    return [sys.executable, *map(str, args)]
 
 
 def environment(**extra):
@@ -21,10 +23,10 @@ def environment(**extra):
     return kept | {"ASCEND_HOME_PATH": nowhere, "PYTHONPATH": str(ROOT / "tests")} | extra
 
 
-def run(*args, soc=None, devices=1, env=None, cwd=None, status=0):
+def run(*args, env=None, cwd=None, status=0, **simulated):
     """Runs `python *args`, checks its exit status, and returns the finished process."""
     done = subprocess.run(
-        command(*args, soc=soc, devices=devices),
+        command(*args, **simulated),
         env=environment(**env or {}),
         cwd=cwd,
         capture_output=True,

@@ -96,7 +96,7 @@ void ThrowStatus(int code, const std::string& call) {
   const char* message = Cann().aclGetRecentErrMsg();
   throw Error(call + " failed" + (code ? " with code " + DescribeStatus(code) : "") + ": " +
                   (message && *message ? message : "CANN gave no message"),
-              code);
+              code ? code : ACL_ERROR_RT_INTERNAL_ERROR);
 }
 
 }  // namespace jax_cann

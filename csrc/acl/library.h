@@ -47,6 +47,7 @@ struct OperatorSymbols {
 OperatorSymbols FindOperatorSymbols(const std::string& name);
 
 // Throws an error that names the call, the code and this thread's message from CANN.
+// A code of 0 is for a call that returns none, only a null pointer.
 [[noreturn]] void ThrowStatus(int code, const std::string& call);
 
 inline void Check(int code, const char* call) {

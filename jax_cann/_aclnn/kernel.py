@@ -32,7 +32,7 @@ class Kernel:
         its kernel does not. So this asks phase 1 of the real call.
 
         Raises:
-          CannError: if the NPU fails in a way that says nothing about the kernel.
+          RuntimeError: if the NPU fails in a way that says nothing about the kernel.
         """
         if problem := npu_obstacle():
             return problem
@@ -40,15 +40,18 @@ class Kernel:
             target = custom_call.target(self.name)
             _native.probe(target, dtype.name, self.operand_shapes, self.result_shape)
         except _native.CannError as error:
-            if error.code == _PARAM_INVALID:
-                advice = "Convert the input to float32."
-            elif error.code == _NO_CANN_CALL or error.code // 1000 == 561:  # ACLNN_ERR_INNER_*
-                advice = self.advice
-            else:
-                raise
-            cause = textwrap.indent(str(error), "  ")
-            return f"{_native.soc_name()} has no {self.name} kernel for {dtype}. {advice}\n{cause}"
+            if not means_no_kernel(error):
+                raise RuntimeError(f"{self.name}: {error}") from None
+            other_dtype = error.code == _PARAM_INVALID and dtype != np.float32
+            advice = "Convert the input to float32." if other_dtype else self.advice
+            details = textwrap.indent(f"{advice}\n{error}", "  ")
+            return f"{_native.soc_name()} has no {self.name} kernel for {dtype}.\n{details}"
         return None
+
+
+def means_no_kernel(error: _native.CannError) -> bool:
+    """Whether a probe met a missing symbol, a refused dtype, or one of ACLNN_ERR_INNER_*."""
+    return error.code in (_NO_CANN_CALL, _PARAM_INVALID) or error.code // 1000 == 561
 
 
 def npu_obstacle() -> str | None:

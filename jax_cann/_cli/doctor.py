@@ -1,11 +1,11 @@
 """Reports the installation, and which kernels this chip can run."""
 
 import argparse
-import textwrap
+import collections
+from collections.abc import Iterator
 
 import jax
 
-from jax_cann import _native
 from jax_cann._aclnn.kernel import Kernel
 from jax_cann._cli import environment
 from jax_cann._primitive import FLOAT_DTYPES, KERNELS
@@ -24,14 +24,15 @@ def run(args: argparse.Namespace) -> int:
         return 0
 
     print(f"{'aclnn kernel':18}" + "".join(f"{dtype.name:10}" for dtype in FLOAT_DTYPES).rstrip())
-    notes = []
+    notes: list[str] = []
     for kernel in KERNELS:
         obstacles = _obstacles(kernel)
         answers = "".join(f"{'no' if obstacle else 'yes':10}" for obstacle in obstacles)
         print(f"{kernel.name:18}{answers}".rstrip())
-        notes += filter(None, obstacles)
+        notes += _notes(obstacles)
     print("\nWhere it says no, the default is the jnp lowering, and implementation='aclnn' fails.")
-    _print_notes(notes)
+    for note in notes:
+        print(f"\n{note}")
 
     try:
         print(f'\njax.devices("cann"): {jax.devices("cann")}')
@@ -44,16 +45,14 @@ def run(args: argparse.Namespace) -> int:
 def _obstacles(kernel: Kernel) -> list[str | None]:
     try:
         return [kernel.obstacle(dtype) for dtype in FLOAT_DTYPES]
-    except _native.CannError as error:
-        return [f"{kernel.name}: check the NPU with `npu-smi info`.\n  {error}"] * len(FLOAT_DTYPES)
+    except RuntimeError as error:
+        return [f"{error}\n  Check the NPU with `npu-smi info`."] * len(FLOAT_DTYPES)
 
 
-def _print_notes(notes: list[str]) -> None:
-    """Prints each note's first line, and the cause below it once for the notes that share it."""
-    by_cause: dict[str, list[str]] = {}
-    for note in dict.fromkeys(notes):
-        summary, _, cause = note.partition("\n")
-        by_cause.setdefault(cause, []).append(summary)
-    for cause, summaries in by_cause.items():
-        print("", *(textwrap.fill(s, 100, subsequent_indent="  ") for s in summaries), sep="\n")
-        print(textwrap.indent(cause, "  "))
+def _notes(obstacles: list[str | None]) -> Iterator[str]:
+    """One kernel's obstacles, with those that differ only in their dtype said once."""
+    alike = collections.defaultdict(list)
+    for dtype, obstacle in zip(FLOAT_DTYPES, obstacles, strict=True):
+        if obstacle:
+            alike[obstacle.replace(f"for {dtype}.", "for <dtypes>.", 1)].append(dtype.name)
+    return (note.replace("<dtypes>", ", ".join(dtypes)) for note, dtypes in alike.items())

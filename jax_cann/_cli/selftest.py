@@ -80,7 +80,9 @@ def _run_all(found: environment.Environment) -> Iterator[_Result]:
             results = thread.submit(_run_group, group, found.saturates[group.npu]).result()
         for route in group.routes:
             own = [result for result in results if result.route == route]
-            print(_ROW.format(f"{number}/{len(groups)}", group.name, route, *_cells(own)), flush=True)
+            print(
+                _ROW.format(f"{number}/{len(groups)}", group.name, route, *_cells(own)), flush=True
+            )
         yield from results
 
 
@@ -155,7 +157,9 @@ def _summarise(results: Sequence[_Result], found: environment.Environment) -> in
     if skipped:
         print(f"{len(skipped)} need what this chip or CANN lacks. `doctor` and --json say what.")
     if failed:
-        print("Please report this, with the file from --json. implementation='jnp' avoids a kernel.")
+        print(
+            "Please report this, with the file from --json. implementation='jnp' avoids a kernel."
+        )
     return 0 if passed and not failed else 1
 
 
