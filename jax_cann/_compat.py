@@ -27,6 +27,11 @@ if jaxlib.version.__version_info__ < _build.JAXLIB:
 # The value of `jit(inline=...)` that inlines while tracing, so that a jaxpr shows our primitives.
 INLINE_WHILE_TRACING: Any = getattr(getattr(jax, "Inline", None), "JAX_EARLY", True)
 
+# Whether XLA's CPU library sums across rows of one element, or of very many, in vectors.
+SUMS_ANY_ROW_LENGTH = jaxlib.version.__version_info__ >= (0, 12)
+# Whether XLA shares a loop over a few thousand elements among CPU threads.
+SPLITS_SMALL_LOOPS = jaxlib.version.__version_info__ < (0, 12)
+
 
 def platforms(ctx: mlir.LoweringRuleContext) -> tuple[str, ...]:
     """The platforms that this lowering serves. Only `jax.export` asks for several."""

@@ -31,7 +31,8 @@ class Formula(Primitive):
       formula: `(*operands, **params)`, for every back end. Tracing it gives the result's shape,
         sharding and varying axes.
       cpu: `(*operands, partitioned, **params)`, a faster or more accurate form for the CPU.
-        `partitioned` says that XLA may split the arrays over devices.
+        `partitioned` says that XLA may split the arrays over devices. It returns None for
+        operands that the formula serves as well.
       check: `(*avals, **params)`, raises for shapes or parameters that make no sense.
       params: the parameters, with their defaults.
     """
@@ -41,7 +42,7 @@ class Formula(Primitive):
         name: str,
         formula: Form,
         *,
-        cpu: Form | None = None,
+        cpu: Callable[..., Array | None] | None = None,
         check: Callable[..., None] | None = None,
         params: dict[str, Any] | None = None,
     ) -> None:
@@ -95,9 +96,15 @@ class Formula(Primitive):
     def form(self, ctx: mlir.LoweringRuleContext, params: dict[str, Any]) -> Form:
         """The function of the operands that this equation lowers to."""
         params = self.formula_params(params)
-        if self.cpu and _compat.platforms(ctx) == ("cpu",):
-            return functools.partial(self.cpu, partitioned=_compat.is_partitioned(ctx), **params)
-        return functools.partial(self.formula, **params)
+        cpu = self.cpu if _compat.platforms(ctx) == ("cpu",) else None
+
+        def form(*operands: Array) -> Array:
+            result = (
+                cpu(*operands, partitioned=_compat.is_partitioned(ctx), **params) if cpu else None
+            )
+            return self.formula(*operands, **params) if result is None else result
+
+        return form
 
     def _abstract_eval(self, *avals: ShapedArray, **params: Any) -> ShapedArray:
         first = avals[0]

@@ -6,15 +6,20 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jax_cann._aclnn.custom_call import call_elementwise
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._cpu import convert
+from jax_cann._cpu.arithmetic import fence
+from jax_cann._cpu.threads import prefers_few_operations
 from jax_cann._ops.arguments import as_array, compiled, promote, widen
 from jax_cann._primitive import Formula, Operator
 from jax_cann._route import Implementation
 
 Unary = Callable[[Array], Array]
+Approximation = Callable[[Array, np.dtype], Array]
 
 
 class Elementwise:
@@ -24,6 +29,7 @@ class Elementwise:
       value, slope: f and f', on float32 or float64.
       curvature: `(x, f'(x))` to f''(x). Higher derivatives differentiate it, so it must stay
         finite for every x but NaN.
+      cpu: f and f' for the CPU, from a float32 `x` and the dtype of the result.
       aclnn: f in terms of the kernel, where that is more than one plain call.
       inplace: whether CANN has an in-place kernel too.
     """
@@ -35,6 +41,7 @@ class Elementwise:
         slope: Unary,
         curvature: Callable[[Array, Array], Array],
         *,
+        cpu: tuple[Approximation, Approximation] | None = None,
         aclnn: Unary | None = None,
         inplace: bool = False,
     ) -> None:
@@ -42,6 +49,16 @@ class Elementwise:
             if aclnn:
                 return aclnn(x)
             return call_elementwise(primitive.kernels[inplace].name, x, inplace=inplace)
+
+        def on_cpu(x: Array, dx: Array | None = None, *, partitioned: bool) -> Array:
+            order, wide = dx is not None, convert.widen(x)
+            if cpu and wide.dtype == jnp.float32:
+                y = cpu[order](wide, x.dtype)
+            else:
+                y = (value, slope)[order](wide)
+            y = y if dx is None else y * convert.widen(dx)
+            y = y if prefers_few_operations(x.size) else fence(y)
+            return convert.narrow(y, x.dtype, ties_to_even=False)
 
         def second_derivative(operands: Sequence[Array], tangents: Sequence[Any]) -> Array:
             (x, dx), (along_x, along_dx) = operands, tangents
@@ -56,13 +73,19 @@ class Elementwise:
 
         # f'(x) * dx as one primitive: it is rounded once, and only x is kept for the backward pass.
         tangent_p = Formula(
-            f"{kernel.name}_tangent", lambda x, dx: (slope(widen(x)) * widen(dx)).astype(x.dtype)
+            f"{kernel.name}_tangent",
+            lambda x, dx: (slope(widen(x)) * widen(dx)).astype(x.dtype),
+            cpu=on_cpu,
         )
         tangent_p.def_jvp(second_derivative)
         tangent_p.def_transpose(tangent_p)
 
         primitive = self.primitive = Operator(
-            kernel, lambda x: value(widen(x)).astype(x.dtype), aclnn=launch, inplace=inplace
+            kernel,
+            lambda x: value(widen(x)).astype(x.dtype),
+            cpu=on_cpu,
+            aclnn=launch,
+            inplace=inplace,
         )
         primitive.def_jvp(lambda operands, tangents: tangent_p.bind(*operands, *tangents))
 

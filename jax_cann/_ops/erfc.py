@@ -7,6 +7,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._cpu import erfc as cpu
 from jax_cann._ops.elementwise import Elementwise
 from jax_cann._route import Implementation
 
@@ -40,5 +41,7 @@ def _curvature(x: Array, slope: Array) -> Array:
     return -2 * jnp.clip(x, -30.0, 30.0) * slope  # Beyond 30 the slope is 0, even in float64.
 
 
-_ERFC = Elementwise(Kernel("erfc"), lax.erfc, _slope, _curvature, inplace=True)
+_ERFC = Elementwise(
+    Kernel("erfc"), lax.erfc, _slope, _curvature, cpu=(cpu.value, cpu.slope), inplace=True
+)
 erfc_p = _ERFC.primitive

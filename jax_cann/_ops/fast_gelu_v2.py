@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from jax_cann._aclnn.custom_call import call_elementwise
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._cpu.arithmetic import at_least
 from jax_cann._ops.arguments import widen
 from jax_cann._ops.elementwise import Elementwise
 from jax_cann._route import Implementation
@@ -39,23 +40,28 @@ def fast_gelu_v2(x: ArrayLike, *, implementation: Implementation = None) -> Arra
     return _FAST_GELU_V2(x, implementation)
 
 
-def _to_knee(x: Array) -> Array:
-    """`max(K - |x|, 0)`, with K in two parts so that it keeps its digits near the knee."""
-    high = float(np.asarray(float(_K), x.dtype))
-    low = float(_K - Fraction(high))
-    # The maximum also keeps XLA from adding the two parts up again.
-    return jnp.maximum(high - jnp.abs(x), -low) + low
+def _two_parts(number: Fraction, dtype: np.dtype) -> tuple[float, float]:
+    high = float(np.asarray(float(number), dtype))
+    return high, float(number - Fraction(high))
+
+
+def _to_knee(x: Array) -> tuple[Array, float]:
+    """`t = max(K - |x|, 0)` as a sum of two parts, so that it keeps its digits near the knee."""
+    high, low = _two_parts(_K, x.dtype)
+    return at_least(high - jnp.abs(x), -low), low  # This also keeps XLA from adding the constants.
 
 
 def _value(x: Array) -> Array:
-    q = _C * jnp.square(_to_knee(x))
-    # q is 0 beyond the knee, and the maximum keeps -inf out of that product.
-    return jnp.where(x < _LEFT, jnp.maximum(x, -3.0) * q, x * (1 - q))
+    t, t_low = _to_knee(x)
+    q = (_C * t + _C * t_low) * (t + t_low)
+    # q is 0 beyond the knee, and the bound keeps -inf out of that product.
+    return at_least(x, -3.0) * jnp.where(x < _LEFT, q, 1 - q)
 
 
 def _slope(x: Array) -> Array:
-    t = _to_knee(x)
-    left = _C * t * (3 * t - 2 * float(_K))
+    """On the left, `3 C t (t - 2 K / 3)`, with the root in two parts as well."""
+    (t, t_low), (root, root_low) = _to_knee(x), _two_parts(2 * _K / 3, x.dtype)
+    left = (3 * _C * (t - root) + 3 * _C * (t_low - root_low)) * (t + t_low)
     return jnp.where(x < _LEFT, left, 1 - left)
 
 

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jax_cann._aclnn.custom_call import call
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._cpu.convert import widened
 from jax_cann._ops.arguments import as_array, check_real, compiled, promote, widen
 from jax_cann._primitive import Formula, Operator
 from jax_cann._route import Implementation
@@ -112,12 +113,26 @@ def _tangent(x: Array, threshold: Array, dx: Array, *, inclusive: bool) -> Array
     return (through_gate + widen(jnp.where(is_open, gate, 0)) * d_value).astype(x.dtype)
 
 
-def _cotangent(x: Array, threshold: Array, dy: Array, *, inclusive: bool) -> Array:
+def _cotangent_halves(x: Array, threshold: Array, dy: Array, inclusive: bool) -> list[Array]:
     gate, value = _halves(x)
     is_open = _is_open(gate, threshold, inclusive)
-    return jnp.concatenate(
-        [jnp.where(is_open, dy * value, 0), jnp.where(is_open, gate, 0) * dy], -1
-    )
+    return [jnp.where(is_open, dy * value, 0), jnp.where(is_open, gate, 0) * dy]
+
+
+def _cotangent(x: Array, threshold: Array, dy: Array, *, inclusive: bool) -> Array:
+    return jnp.concatenate(_cotangent_halves(x, threshold, dy, inclusive), -1)
+
+
+@widened
+def _stacked_cotangent(x: Array, threshold: Array, dy: Array, *, inclusive: bool) -> Array:
+    # XLA fuses a concatenation along a new axis. For the last one it stores and copies each half.
+    pairs = jnp.stack(_cotangent_halves(x, threshold, dy, inclusive), -2)
+    return pairs.reshape(*pairs.shape[:-2], x.shape[-1])
+
+
+def _cotangent_on_cpu(*operands: Array, **options: Any) -> Array | None:
+    # Fused into the update of a scan's output, the loop over the stack would be scalar.
+    return lax.optimization_barrier(_stacked_cotangent(*operands, **options))
 
 
 def _jvp(operands: Sequence[Array], tangents: Sequence[Any], *, inclusive: bool) -> Array | None:
@@ -163,8 +178,8 @@ def _aclnn(x: Array, threshold: Array, *, partitioned: bool, inclusive: bool) ->
     return lax.slice_in_dim(y, 0, half, axis=-1)
 
 
-_tangent_p = Formula("fatrelu_mul_tangent", _tangent)
-_cotangent_p = Formula("fatrelu_mul_cotangent", _cotangent)
+_tangent_p = Formula("fatrelu_mul_tangent", _tangent, cpu=widened(_tangent))
+_cotangent_p = Formula("fatrelu_mul_cotangent", _cotangent, cpu=_cotangent_on_cpu)
 _tangent_p.def_jvp()
 _tangent_p.def_transpose(_cotangent_p)
 _cotangent_p.def_jvp()
@@ -176,5 +191,7 @@ _KERNEL = Kernel(
     result_shape=(1, 16),
     advice="CANN has it for the Atlas A2 and A3, and for the Ascend 950 only in recent releases.",
 )
-fatrelu_mul_p = Operator(_KERNEL, _formula, aclnn=_aclnn, check=_check, params={"inclusive": True})
+fatrelu_mul_p = Operator(
+    _KERNEL, _formula, cpu=widened(_formula), aclnn=_aclnn, check=_check, params={"inclusive": True}
+)
 fatrelu_mul_p.def_jvp(_jvp)

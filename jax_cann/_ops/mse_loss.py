@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.core import ShapedArray
+from jax.interpreters import ad
 from jax.typing import ArrayLike
 
 from jax_cann._aclnn.custom_call import call, call_elementwise
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._cpu.summation import sum_of_terms
 from jax_cann._ops.arguments import as_array, compiled, promote, widen
-from jax_cann._primitive import Operator
+from jax_cann._primitive import Formula, Operator
 from jax_cann._route import Implementation
 
 Reduction = Literal["none", "mean", "sum", 0, 1, 2]
@@ -113,28 +115,77 @@ def _check(x: ShapedArray, target: ShapedArray, *, reduction: str, axes: tuple[i
         )
 
 
-def _reduce(terms: Array, reduction: str, axes: tuple[int, ...]) -> Array:
+def _summed(shape: tuple[Any, ...], reduction: str, axes: tuple[int, ...]) -> tuple[Any, Any]:
+    """The axes that the loss sums over, and the number that it divides by."""
     if reduction == "none":
-        return terms
-    total = terms.sum(axes)
-    if reduction == "sum":
-        return total
-    return total / jnp.asarray(math.prod(terms.shape[axis] for axis in axes), dtype=terms.dtype)
+        return (), 1
+    return axes, math.prod(shape[axis] for axis in axes) if reduction == "mean" else 1
+
+
+def _reduce(terms: Array, reduction: str, axes: tuple[int, ...]) -> Array:
+    axes, count = _summed(terms.shape, reduction, axes)
+    return _divided_sum(terms, axes, count).squeeze(axes)
+
+
+def _divided_sum(terms: Array, axes: tuple[int, ...], count: Any) -> Array:
+    total = terms.sum(axes, keepdims=True) if axes else terms
+    return total if count == 1 else total / jnp.asarray(count, dtype=terms.dtype)
+
+
+def _square(x: Array, target: Array) -> Array:
+    return jnp.square(x - target)
 
 
 def _formula(x: Array, target: Array, *, reduction: str, axes: tuple[int, ...]) -> Array:
-    return _reduce(jnp.square(widen(x) - widen(target)), reduction, axes).astype(x.dtype)
+    return _reduce(_square(widen(x), widen(target)), reduction, axes).astype(x.dtype)
+
+
+def _on_cpu(
+    x: Array, target: Array, *, partitioned: bool, reduction: str, axes: tuple[int, ...]
+) -> Array | None:
+    axes, count = _summed(lax.broadcast_shapes(x.shape, target.shape), reduction, axes)
+    loss = sum_of_terms(_square, (x, target), axes, count, partitioned)
+    return None if loss is None else loss.squeeze(axes)
+
+
+def _square_tangent(x: Array, target: Array, change: Array) -> Array:
+    return (x - target) * (2 * change)
+
+
+def _tangent(*operands: Array, axes: tuple[int, ...], count: Any) -> Array:
+    """The loss's derivative along a change of `x`, with the summed axes kept."""
+    terms = _square_tangent(*map(widen, operands))
+    return _divided_sum(terms, axes, count).astype(operands[0].dtype)
+
+
+def _tangent_on_cpu(*operands: Array, **options: Any) -> Array | None:
+    return sum_of_terms(_square_tangent, operands, **options)
+
+
+def _transpose_tangent(
+    cotangent: Any, x: Array, target: Array, change: Any, *, axes: tuple[int, ...], count: Any
+) -> list[Array | None]:
+    """The same primitive, summing instead over the axes along which `change` is broadcast."""
+    if isinstance(cotangent, ad.Zero):
+        return [None] * 3
+    full = lax.broadcast_shapes(x.shape, target.shape, cotangent.shape)
+    spread = tuple(axis for axis, n in enumerate(change.aval.shape) if n != full[axis])
+    return [None, None, _tangent_p.bind(x, target, cotangent, axes=spread, count=count)]
 
 
 def _jvp(
     operands: Sequence[Array], tangents: Sequence[Any], *, reduction: str, axes: tuple[int, ...]
 ) -> Array:
     (x, target), (dx, d_target) = operands, tangents
-    if dx is None:
-        change = -widen(d_target)
-    else:
-        change = widen(dx) if d_target is None else widen(dx) - widen(d_target)
-    return (2 * _reduce((widen(x) - widen(target)) * change, reduction, axes)).astype(x.dtype)
+    axes, count = _summed(lax.broadcast_shapes(x.shape, target.shape), reduction, axes)
+    tangent = functools.partial(_tangent_p.bind, axes=axes, count=count)
+    if d_target is None:
+        change = tangent(x, target, dx)
+    elif dx is None:
+        change = tangent(target, x, d_target)
+    else:  # Widened, so that the difference is not rounded.
+        change = tangent(widen(x), widen(target), widen(dx) - widen(d_target)).astype(x.dtype)
+    return change.squeeze(axes)
 
 
 def _squares(x: Array, target: Array, *, partitioned: bool) -> Array:
@@ -166,9 +217,14 @@ def _aclnn(
     return loss.reshape(kept).astype(dtype)
 
 
+_tangent_p = Formula("mse_loss_out_tangent", _tangent, cpu=_tangent_on_cpu)
+_tangent_p.def_jvp()
+ad.primitive_transposes[_tangent_p] = _transpose_tangent
+
 mse_loss_out_p = Operator(
     Kernel(_NAME, operand_shapes=((16,), (16,))),
     _formula,
+    cpu=_on_cpu,
     aclnn=_aclnn,
     check=_check,
     params={"reduction": "mean", "axes": (0,)},

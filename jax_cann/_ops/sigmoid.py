@@ -5,6 +5,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._cpu import sigmoid as cpu
 from jax_cann._ops.elementwise import Elementwise
 from jax_cann._route import Implementation
 
@@ -40,5 +41,7 @@ def _curvature(x: Array, slope: Array) -> Array:
     return -jnp.tanh(x / 2) * slope
 
 
-_SIGMOID = Elementwise(Kernel("sigmoid"), lax.logistic, _slope, _curvature, inplace=True)
+_SIGMOID = Elementwise(
+    Kernel("sigmoid"), lax.logistic, _slope, _curvature, cpu=(cpu.value, cpu.slope), inplace=True
+)
 sigmoid_p = _SIGMOID.primitive

@@ -1,0 +1,41 @@
+"""Small operations, spelt so that each step is one vector instruction."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def at_least(x: Array, bound: float) -> Array:
+    """`maximum(x, bound)`, without the fix-up for a NaN bound. A NaN `x` stays NaN."""
+    return jnp.where(x < bound, bound, x)
+
+
+def at_most(x: Array, bound: float) -> Array:
+    return jnp.where(x > bound, bound, x)
+
+
+def fence(x: Array) -> Array:
+    """`x`, through a select that only LLVM sees through.
+
+    XLA hands a sum to a library, together with the arithmetic before it, and stores each input of
+    that arithmetic. The library has no select, so the handover stops here.
+    """
+    return at_least(x, -math.inf)
+
+
+def horner(x: Array, coefficients: Sequence[float]) -> Array:
+    """The polynomial of degree 1 or more with these coefficients, lowest power first."""
+    *lower, highest = coefficients
+    result = highest * x + lower.pop()
+    for coefficient in reversed(lower):
+        result = result * x + coefficient
+    return result
+
+
+def edit_bits(x: Array, *, keep: int, set_to_one: int = 0) -> Array:
+    """The float32 `x` with only the bits of `keep`, and those of `set_to_one` added."""
+    bits = lax.bitcast_convert_type(x, jnp.uint32) & np.uint32(keep) | np.uint32(set_to_one)
+    return lax.bitcast_convert_type(bits, jnp.float32)

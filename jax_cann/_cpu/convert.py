@@ -1,0 +1,45 @@
+"""To float32 and back. For bfloat16, integer operations do it at a third of XLA's cost."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jax_cann._cpu.arithmetic import fence
+from jax_cann._cpu.threads import prefers_few_operations
+
+
+def widen(x: Array) -> Array:
+    """`x` in the dtype that it is computed in."""
+    if x.dtype != jnp.bfloat16:
+        return x.astype(jnp.float32) if x.dtype == jnp.float16 else x
+    # XLA may cancel a conversion against an earlier one, and so let in a NaN that `narrow` breaks.
+    bits = lax.bitcast_convert_type(x, jnp.uint16).astype(jnp.uint32)
+    return lax.bitcast_convert_type(bits << 16, jnp.float32)
+
+
+def narrow(y: Array, dtype: np.dtype, *, ties_to_even: bool = True) -> Array:
+    """`y`, which was computed from the results of `widen`, rounded to the nearest `dtype`.
+
+    A NaN survives the addition because its low 16 bits are 0: arithmetic either passes on an
+    operand's NaN or makes the default one. Ties away from 0 take three operations fewer, and serve
+    where `y` is itself an approximation.
+    """
+    if dtype != jnp.bfloat16:
+        return y.astype(dtype)
+    bits = lax.bitcast_convert_type(y, jnp.uint32)
+    half = 0x7FFF + ((bits >> 16) & 1) if ties_to_even else 0x8000
+    return lax.bitcast_convert_type(((bits + half) >> 16).astype(jnp.uint16), jnp.bfloat16)
+
+
+def widened(formula: Callable[..., Array]) -> Callable[..., Array | None]:
+    """The CPU form that evaluates `formula` between `widen` and `narrow`."""
+
+    def form(*operands: Array, partitioned: bool, **params: Any) -> Array | None:
+        if prefers_few_operations(operands[0].size):
+            return None
+        return narrow(fence(formula(*map(widen, operands), **params)), operands[0].dtype)
+
+    return form

@@ -1,0 +1,196 @@
+"""Sums of elementwise terms, such as squared errors, in one pass over the operands.
+
+XLA hands a sum to its library of kernels, which is fast and accurate along memory. Across rows it
+is slower and drifts, most of all on very short or very long rows, and it cannot read float16. So
+here one fused loop first adds a few slabs of rows, and only that smaller result is summed on.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jax_cann import _compat
+from jax_cann._cpu.arithmetic import fence
+from jax_cann._cpu.convert import narrow, widen
+from jax_cann._cpu.threads import prefers_few_operations
+
+Term = Callable[..., Array]
+
+_SLABS = 6  # With two operands, more slabs than these start to evict each other from the cache.
+_FEW_ROWS = 8  # So many rows are added pairwise in one loop, which evens out their errors.
+_VECTOR = 16  # A shorter innermost loop is not vectorised.
+_CACHED = 2**16  # Fewer elements than these fit in one core's cache.
+_LIBRARY_LEAST = 4096  # The library takes no fewer elements,
+_LIBRARY_ROW = 16384  # and is fast and accurate on rows no longer than this.
+
+
+def sum_of_terms(
+    term: Term, operands: Sequence[Array], axes: tuple[int, ...], count: Any, partitioned: bool
+) -> Array | None:
+    """`term(*operands).sum(axes, keepdims=True) / count`, widened and then rounded once.
+
+    None where there is nothing to gain over that formula.
+    """
+    if not all(isinstance(n, int) and n > 0 for n in (count, *(x.size for x in operands))):
+        return None  # Symbolic or empty.
+    dtype, shape = operands[0].dtype, _shape(operands)
+    kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
+    wide = [widen(x) for x in operands]
+    if kept == shape:
+        if prefers_few_operations(math.prod(shape)):
+            return None
+        return narrow(term(*wide) * (1 / count), dtype)
+
+    # Slices of a sharded axis would be gathered.
+    if not partitioned and _slabs_pay(operands, axes):
+        return narrow(_divide(_sum_in_slabs(term, wide, axes), count), dtype).reshape(kept)
+    size = math.prod(shape)
+    if (
+        not partitioned
+        and dtype.itemsize > 2
+        and _FEW_ROWS * math.prod(kept) < size < _LIBRARY_LEAST
+    ):
+        return _divide(_compensated_sum(term, wide, axes), count).reshape(kept)
+    if dtype == jnp.bfloat16:  # The library takes in a conversion, but no bit cast.
+        wide = [x.astype(jnp.float32) for x in operands]
+    terms = fence(term(*wide)) if dtype == jnp.float16 else term(*wide)
+    return _divide(terms.sum(axes, keepdims=True), count).astype(dtype)
+
+
+def _slabs_pay(operands: Sequence[Array], axes: tuple[int, ...]) -> bool:
+    shape = _shape(operands)
+    size, rows = math.prod(shape), math.prod(shape[axis] for axis in axes)
+    along_memory = axes[-1] == len(shape) - 1
+    if size < _CACHED:
+        return False
+    if operands[0].dtype == jnp.float16:
+        return True
+    if shape[-1] == 1 and (along_memory or size == rows):
+        return not _compat.SUMS_ANY_ROW_LENGTH
+    if along_memory:
+        return len(axes) > 1 and _should_flatten(operands)
+    # Few rows add up to one, and threads that share an odd number of its elements use no vectors.
+    return not (rows <= _FEW_ROWS and size // rows % 2 and _compat.SUMS_ANY_ROW_LENGTH)
+
+
+def _sum_in_slabs(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) -> Array:
+    """The sum, with its elements in order but in no particular shape."""
+    shape = _shape(operands)
+    if len(axes) == 1 and axes[0] < len(shape) - 1:
+        return _sum_rows(term, operands, axes[0])
+    if len(axes) == len(shape) - axes[0] > 1 and _should_flatten(operands):
+        return _sum_in_slabs(term, _flatten(operands, axes[0]), axes[:1])
+    axis = max(axes, key=shape.__getitem__)
+    height = math.ceil(shape[axis] / _SLABS)
+    if axis == len(shape) - 1 and height < _VECTOR:
+        return fence(term(*operands)).sum(axes)
+    return _add_slabs(term, operands, axis, height).sum(axes)
+
+
+def _sum_rows(term: Term, operands: Sequence[Array], axis: int) -> Array:
+    """The sum over one axis that is not the last: slabs, then down to a few rows, then those."""
+    shape = _shape(operands)
+    rows, columns = shape[axis], math.prod(shape[axis + 1 :])
+    pitch = 1  # How many places along `axis` one row takes up.
+    if _should_flatten(operands):
+        operands, pitch = _flatten(operands, axis), columns
+
+    # Over few rows, it matters more that little is left to add than that the cache is spared.
+    height = math.ceil(rows / (_FEW_ROWS if rows <= 4 * _FEW_ROWS else _SLABS))
+    if height > _FEW_ROWS and _FEW_ROWS * columns <= _LIBRARY_ROW:
+        groups = math.ceil(height / _FEW_ROWS)
+        partial = _add_slabs(term, operands, axis, groups * _FEW_ROWS * pitch)
+        partial = partial.reshape(*shape[:axis], groups, -1, *partial.shape[axis + 1 :]).sum(axis)
+    else:
+        partial = _add_slabs(term, operands, axis, height * pitch)
+        partial = _shrink_by_windows(partial, axis, pitch) if height > 1 else partial
+    return _add_pairwise(jnp.split(partial, partial.shape[axis] // pitch, axis))
+
+
+def _should_flatten(operands: Sequence[Array]) -> bool:
+    """Whether the last axis is too short for vectors. A flattened broadcast would be scalar too."""
+    first = operands[0].shape
+    return first[-1] < _VECTOR and all(x.shape == first for x in operands)
+
+
+def _flatten(operands: Sequence[Array], axis: int) -> list[Array]:
+    """The operands, with `axis` and those after it as one."""
+    flat = [x.reshape(*x.shape[:axis], -1) for x in operands]
+    # XLA would move the reshape to the end. It cannot pass this select, which LLVM then drops.
+    always = lax.broadcasted_iota(np.int32, flat[0].shape, axis) | 1 != 0
+    return [jnp.where(always, x, 0) for x in flat]
+
+
+def _add_slabs(term: Term, operands: Sequence[Array], axis: int, height: int) -> Array:
+    """The terms, cut along `axis` into slabs of `height`, and those added up in one loop."""
+    length = _shape(operands)[axis]
+
+    def slab(start: int) -> Array:
+        # Slicing the terms instead would share them with the gradient, and XLA would store them.
+        cut = functools.partial(lax.slice_in_dim, start_index=start, limit_index=start + height)
+        return term(*(x if x.shape[axis] == 1 else cut(x, axis=axis) for x in operands))
+
+    # The last slab ends where the array does, and leaves out what its neighbour has counted.
+    last, overlap = slab(length - height), -length % height
+    if overlap:
+        last = jnp.where(lax.broadcasted_iota(np.int32, last.shape, axis) >= overlap, last, 0)
+    return fence(_add_pairwise([*map(slab, range(0, length - height, height)), last]))
+
+
+def _shrink_by_windows(x: Array, axis: int, pitch: int) -> Array:
+    """Adds slabs of `x` until few rows are left. Unlike slices, a window is a loop of its own."""
+
+    def on_axis(value: Any, elsewhere: Any) -> list[Any]:
+        return [value if i == axis else elsewhere for i in range(x.ndim)]
+
+    rows, enough = x.shape[axis] // pitch, _FEW_ROWS // 2
+    height = max(math.ceil(rows / _FEW_ROWS), min(rows // 2, enough))
+    window = math.ceil(rows / height) + (height == 1)  # XLA would make a sum of an exact fit.
+    x = lax.reduce_window(
+        x,
+        0.0,
+        lax.add,
+        window_dimensions=on_axis(window, 1),
+        padding=on_axis((0, (window * height - rows) * pitch), (0, 0)),
+        window_dilation=on_axis(height * pitch, 1),
+    )
+    return x if height <= enough else _shrink_by_windows(x, axis, pitch)
+
+
+def _compensated_sum(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) -> Array:
+    """Knuth's two-sum. Left to itself, XLA adds in chains of 32, which drift by up to 8 ULP."""
+
+    def add(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = a[0] + b[0]
+        from_b = total - a[0]
+        return total, a[1] + b[1] + ((a[0] - (total - from_b)) + (b[0] - from_b))
+
+    shape = _shape(operands)
+    axis = max(axes, key=shape.__getitem__)
+    terms = _add_slabs(term, operands, axis, math.ceil(shape[axis] / _SLABS))
+    zero = np.zeros((), terms.dtype)
+    total, lost = lax.reduce((terms, jnp.zeros_like(terms)), (zero, zero), add, axes)
+    return jnp.where(jnp.isnan(lost), total, total + lost)  # An infinite total makes `lost` NaN.
+
+
+def _add_pairwise(terms: Sequence[Array]) -> Array:
+    half = len(terms) // 2
+    return _add_pairwise(terms[:half]) + _add_pairwise(terms[half:]) if half else terms[0]
+
+
+def _divide(x: Array, count: int) -> Array:
+    """`x / count`. XLA would multiply by the rounded reciprocal; this adds what that drops."""
+    scale = Fraction(1, count)
+    last_place = Fraction(2) ** (math.frexp(scale)[1] - jnp.finfo(x.dtype).nmant - 1)
+    low = scale % last_place  # Not negative, so an infinite `x` stays infinite.
+    return x * float(scale - low) + x * float(low) if low else x * float(scale)
+
+
+def _shape(operands: Sequence[Array]) -> tuple[int, ...]:
+    return lax.broadcast_shapes(*(x.shape for x in operands))
