@@ -1,0 +1,198 @@
+"""The accuracy table of docs/performance.md. Run with `-s -m ""` to print its figures."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+import scipy.special
+
+import jax_cann as jc
+
+HALVES = ("bfloat16", "float16")
+SMALL = 4096  # An array this small may take another form than a large one.
+
+KNEE = float(Fraction("1.769") / Fraction("0.7071"))
+CURVE = 0.1444 * 0.7071**2
+
+
+def gelu(x):
+    """The published formula with its constant terms cancelled, which float64 could not do."""
+    q = CURVE * np.maximum(KNEE - np.abs(x), 0) ** 2
+    return np.where(x < -1e-12, np.maximum(x, -KNEE) * q, x * (1 - q))
+
+
+def gelu_slope(x):
+    a = np.minimum(np.abs(x), KNEE)
+    left = CURVE * (KNEE - a) * (KNEE - 3 * a)
+    return np.where(x < -1e-12, left, 1 - left)
+
+
+def derivative(f):
+    return lambda x: jax.grad(lambda x: f(x).sum())(x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    function: Callable
+    reference: Callable
+    float32_limit: float
+    absolute: bool = False  # Whether that limit is an absolute error, not ULP.
+
+    def error(self, x, chunk=None):
+        """The largest error on `x`, computed `chunk` elements at a time."""
+        function = jax.jit(self.function)
+        got = np.concatenate([function(part) for part in x.reshape(-1, chunk or x.size)])
+        with np.errstate(invalid="ignore", over="ignore"):
+            expected = self.reference(x.astype(np.float64))
+        if self.absolute and x.dtype == np.float32:
+            np.testing.assert_array_equal(np.isnan(got), np.isnan(expected))
+            return np.nanmax(np.abs(got - expected))
+        return ulp_error(got, expected)
+
+
+TABLE = {
+    "erfc": Row(jc.erfc, scipy.special.erfc, 3),
+    "erfc'": Row(derivative(jc.erfc), lambda x: -2 / math.sqrt(math.pi) * np.exp(-x * x), 3),
+    "sigmoid": Row(jc.sigmoid, scipy.special.expit, 2.5),
+    "sigmoid'": Row(derivative(jc.sigmoid), lambda x: 0.25 / np.cosh(x / 2) ** 2, 3),
+    "fast_gelu_v2": Row(jc.fast_gelu_v2, gelu, 5),
+    "fast_gelu_v2'": Row(derivative(jc.fast_gelu_v2), gelu_slope, 1e-6, absolute=True),
+}
+
+
+def ulp_error(got, expected):
+    """The largest error in units in the last place. NaN and infinity must be met exactly."""
+    info = jnp.finfo(got.dtype)
+    with np.errstate(invalid="ignore"):
+        got = np.asarray(got).astype(np.float64)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(got[~finite], expected[~finite])
+    got, expected = got[finite], expected[finite]
+    tiny = float(info.tiny)
+    errors = np.abs(got - expected) / np.ldexp(
+        1.0, np.frexp(np.maximum(np.abs(expected), tiny))[1] - 1 - info.nmant
+    )
+    if info.dtype != np.float16:  # XLA flushes the subnormal results of the other types.
+        errors[(np.abs(expected) < tiny) & (np.abs(got) <= tiny)] = 0
+    return errors.max()
+
+
+def bits(x):
+    return int(np.float32(x).view(np.uint32))
+
+
+def check(label, error, limit):
+    print(f"\n{label}: {error:.4g}", end=" ")
+    assert error <= limit
+
+
+@pytest.mark.parametrize("chunk", [SMALL, None])
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("name", TABLE)
+def test_every_16_bit_value(name, dtype, chunk):
+    x = np.arange(2**16, dtype=np.uint16).view(jnp.dtype(dtype))
+    check(f"{name}, {dtype}", TABLE[name].error(x, chunk), 0.51)
+
+
+@pytest.mark.parametrize("chunk", [SMALL, None])
+@pytest.mark.parametrize("name", TABLE)
+def test_float32_sample(name, chunk):
+    rng = np.random.default_rng(0)
+    edges = [0.0, np.inf, np.nan, 1e-12, KNEE, 9.1945, 9.3519, 16.6357, 87.3365, 88.7, 3e38]
+    near_edges = np.array([bits(edge) for edge in edges])[:, None] + np.arange(-256, 256)
+    patterns = np.concatenate(
+        [
+            np.maximum(near_edges.ravel(), 0),
+            rng.integers(0, 2**31, 2**16 - near_edges.size),
+            rng.integers(bits(2**-6), bits(128), 3 * 2**16),
+        ]
+    )
+    x = np.concatenate([patterns, patterns + 2**31]).astype(np.uint32).view(np.float32)
+    check(f"{name}, float32 sample", TABLE[name].error(x, chunk), TABLE[name].float32_limit)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TABLE)
+def test_every_float32_from_a_thousandth_to_128(name):
+    block = np.arange(2**20, dtype=np.uint32)
+    error = max(
+        TABLE[name].error((block + np.uint32(start + sign)).view(np.float32))
+        for start in range(bits(2**-10), bits(128), block.size)
+        for sign in (0, 2**31)
+    )
+    check(f"{name}, float32", error, TABLE[name].float32_limit)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("name", ["erfc", "sigmoid", "fast_gelu_v2"])
+def test_a_tangent_is_multiplied_in_before_rounding(name, dtype):
+    x, dx = np.random.default_rng(1).normal(0, 2, (2, 2**16)).astype(jnp.dtype(dtype))
+    got = jax.jvp(TABLE[name].function, (x,), (dx,))[1]
+    expected = TABLE[name + "'"].reference(x.astype(np.float64)) * dx.astype(np.float64)
+    assert ulp_error(got, expected) <= 0.51
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        *(((10**7,), dtype) for dtype in ("float32", *HALVES)),
+        *(((100_003, 16), dtype) for dtype in ("float32", *HALVES)),
+        *(((251, 16_411), dtype) for dtype in ("float32", *HALVES)),
+        *((shape, "float32") for shape in [(10**7, 1), (10**6, 3), (1021, 1024), (63, 40_000)]),
+        *((shape, "float32") for shape in [(7, 20_000), (31, 100), (1000, 4), (4001,), (255, 255)]),
+    ],
+    ids=str,
+)
+def test_the_loss(shape, dtype):
+    x, target = np.random.default_rng(2).standard_normal((2, *shape), np.float32)
+    # Equal terms are the hard case for a sum, as its rounding errors all have one sign.
+    for pair in (x, target), (np.full_like(x, 0.1), np.zeros_like(x)):
+        a, b = (array.astype(jnp.dtype(dtype)) for array in pair)
+        squares = np.square(a.astype(np.float64) - b.astype(np.float64))
+        expected = np.ascontiguousarray(squares.T).mean(-1, keepdims=True).ravel()  # Pairwise.
+        error = ulp_error(jc.mse_loss_out(a, b).ravel(), expected)
+        check(f"mse_loss_out, {shape}, {dtype}", error, 4 if dtype == "float32" else 1)
+
+
+def published_gelu(x, minimum, number=float):
+    sign = 1 - 2 * (x < 0)
+    clipped = minimum(abs(number("0.7071") * x), number("1.769"))
+    return x * (sign * (number("-0.1444") * (clipped - number("1.769")) ** 2 + 0.5) + 0.5)
+
+
+@pytest.mark.parametrize(
+    ("ours", "stock", "exact", "reach"),
+    [
+        (jc.erfc, jax.scipy.special.erfc, mpmath.erfc, 26),
+        (jc.sigmoid, jax.nn.sigmoid, mpmath.sigmoid, 700),
+        (
+            jc.fast_gelu_v2,
+            lambda x: published_gelu(x, jnp.minimum),
+            lambda x: published_gelu(x, min, mpmath.mpf),
+            3,
+        ),
+    ],
+    ids=["erfc", "sigmoid", "fast_gelu_v2"],
+)
+def test_float64_is_no_worse_than_stock_jax(ours, stock, exact, reach):
+    x = np.random.default_rng(3).uniform(-1, 1, 500) ** 3 * reach
+    with mpmath.workdps(40), jax.enable_x64():
+        expected = np.array([float(exact(mpmath.mpf(v))) for v in x])
+        assert ulp_error(ours(x), expected) <= ulp_error(jax.jit(stock)(x), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", *HALVES])
+@pytest.mark.parametrize("name", ["erfc", "sigmoid", "fast_gelu_v2"])
+def test_higher_derivatives_vanish_far_out(name, dtype):
+    far = np.array([200, 6e4, jnp.finfo(dtype).max, np.inf], np.float32)
+    x = jnp.asarray(np.concatenate([far, -far]), dtype)
+    f = derivative(TABLE[name].function)
+    for _ in range(3):
+        f = derivative(f)
+        np.testing.assert_array_equal(np.asarray(jax.jit(f)(x), np.float32), 0)

@@ -1,0 +1,178 @@
+"""Every branch of the CPU forms gives the right answer, and XLA compiles them as they intend."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jax_cann as jc
+from jax_cann._cpu.convert import narrow, widen
+
+DTYPES = ("float32", "bfloat16", "float16")
+ELEMENTWISE = (jc.erfc, jc.sigmoid, jc.fast_gelu_v2)
+LARGE = (256, 512)  # Past the size below which some forms give way to the plain formula.
+
+
+def small_integers(seed, shape, dtype):
+    """Their sums are exact in float32, so one term lost or counted twice changes the result."""
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(jnp.dtype(dtype))
+
+
+def assert_rounds_to(got, exact):
+    assert got.shape == exact.shape
+    expected = exact.astype(np.float32).astype(got.dtype)
+    np.testing.assert_array_equal(np.asarray(got, np.float32), expected.astype(np.float32))
+
+
+def compile_for(function, dtype, *shapes):
+    return jax.jit(function).lower(*(jax.ShapeDtypeStruct(s, dtype) for s in shapes)).compile()
+
+
+def count_loops(executable):
+    return len(re.findall(r" fusion\(", executable.as_text().partition("ENTRY")[2]))
+
+
+def with_gradient(function):
+    def both(x, *rest):
+        y, pull_back = jax.vjp(lambda x: function(x, *rest[:-1]), x)
+        return y, *pull_back(rest[-1])
+
+    return both
+
+
+def test_bfloat16_conversions_match_numpy():
+    high = np.arange(2**16, dtype=np.uint32) << 16
+    low = np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], np.uint32)
+    y = (high[:, None] | low).view(np.float32)
+    every = (high >> 16).astype(np.uint16).view(jnp.bfloat16)
+    np.testing.assert_array_equal(np.asarray(jax.jit(widen)(every)).view(np.uint32), high)
+    y = y[~np.isnan(y)]
+    got = np.asarray(jax.jit(lambda y: narrow(y, every.dtype))(y))
+    np.testing.assert_array_equal(got.view(np.uint16), y.astype(jnp.bfloat16).view(np.uint16))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *ELEMENTWISE,
+        jc.fatrelu_mul,
+        lambda x: jc.mse_loss_out(x, 0.0),
+        lambda x: jc.mse_loss_out(x, 0.0, "none"),
+        lambda x: jc.mse_loss(x, 0.0),
+    ],
+)
+def test_a_float32_nan_survives_a_fused_cast_to_bfloat16(function):
+    """Rounding 0x7fffffff by addition would carry into the sign and give -0."""
+    nans = np.resize(np.uint32([0x7FFF_FFFF, 0xFFFF_FFFF, 0x7F80_0001]), LARGE).view(np.float32)
+    assert np.isnan(jax.jit(lambda x: function(x.astype(jnp.bfloat16)))(nans)).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [LARGE, (3, 7, 2 * 1031), (2**15, 2)], ids=str)
+def test_fatrelu_mul_and_its_derivatives_are_correctly_rounded(shape, dtype):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(shape).astype(jnp.dtype(dtype))
+    x.flat[::101] = np.resize([0.25, np.nan, np.inf, -np.inf, -0.0], x.flat[::101].size)
+    dy = rng.standard_normal((*shape[:-1], shape[-1] // 2)).astype(x.dtype)
+    y, dx = jax.jit(with_gradient(lambda x: jc.fatrelu_mul(x, 0.25)))(x, dy)
+
+    (gate, value), dy = np.split(x.astype(np.float64), 2, -1), dy.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        gated = np.where(gate >= 0.25, gate, 0)
+        assert_rounds_to(y, gated * value)
+        assert_rounds_to(
+            dx, np.concatenate([np.where(gate >= 0.25, dy * value, 0), gated * dy], -1)
+        )
+
+
+LOSS_SHAPES = [
+    ((33, 5), (33, 5)),  # Small, with more rows than one chain of additions.
+    ((1000,), (1000,)),
+    ((64, 64), (64, 64)),
+    ((7, 10_000), (7, 10_000)),  # One slab for each row.
+    ((7, 10_001), (7, 10_001)),
+    ((9, 8000), (9, 8000)),  # Windows, down to one row,
+    ((31, 2200), (31, 2200)),  # to two,
+    ((211, 2051), (211, 2051)),  # and twice over.
+    ((49, 1400), (49, 1400)),  # Groups of rows, with the largest overlap.
+    ((96, 1024), (96, 1024)),  # No overlap.
+    ((7001, 10), (7001, 10)),  # Flattened.
+    ((70_001, 1), (70_001, 1)),
+    ((70_001,), (70_001,)),
+    ((13, 1801, 3), (13, 1801, 3)),
+    ((7001, 10), (1, 10)),  # Broadcast, in each direction.
+    ((301, 1), (1, 301)),
+    ((1, 1, 40), (37, 53, 40)),
+]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("shapes", LOSS_SHAPES, ids=str)
+def test_the_loss_counts_each_term_once(shapes, dtype):
+    scale = 1 if dtype == "float32" else 2**-4  # So that the sums fit.
+    x, target = (small_integers(i, shape, dtype) * scale for i, shape in enumerate(shapes))
+    difference = x.astype(np.float64) - target.astype(np.float64)
+
+    @jax.jit
+    def losses(x, target):
+        total, gradient = jax.value_and_grad(jc.mse_loss)(x, target, "sum")
+        return jc.mse_loss_out(x, target, "sum"), total, gradient
+
+    over_rows, total, gradient = losses(x, target)
+    assert_rounds_to(over_rows, np.square(difference).sum(0))
+    assert_rounds_to(total, np.square(difference).sum())
+    spread = tuple(axis for axis, n in enumerate(x.shape) if n == 1)
+    assert_rounds_to(gradient, 2 * difference.sum(spread, keepdims=True))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize(
+    "shape", [(3, 211, 130), (2, 41, 2051), (5, 1501, 10), (7001, 10)], ids=str
+)
+def test_the_mapped_loss_and_its_tangent(shape, dtype):
+    x, target, dx = (small_integers(seed, shape, dtype) for seed in range(3))
+    loss = jax.vmap(lambda x, target: jc.mse_loss_out(x, target, "sum"))
+    y, dy = jax.jit(lambda x, t, dx: jax.jvp(lambda x: loss(x, t), (x,), (dx,)))(x, target, dx)
+    difference = x.astype(np.float64) - target.astype(np.float64)
+    assert_rounds_to(y, np.square(difference).sum(1))
+    assert_rounds_to(dy, (2 * difference * dx.astype(np.float64)).sum(1))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_infinity_and_nan_stay_in_their_columns_of_the_loss(dtype):
+    x = np.ones((301, 256), jnp.dtype(dtype))
+    x[250, 0], x[250, 1] = np.inf, np.nan  # Row 250 is in two slabs.
+    assert_rounds_to(jc.mse_loss_out(x, 0.0), np.array([np.inf, np.nan] + [1.0] * 254))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(2048, 2048), (16, 2**18), (400_003, 10), (2**22,)], ids=str)
+def test_the_loss_stores_nothing_the_size_of_its_input(shape, dtype):
+    executable = compile_for(with_gradient(jc.mse_loss_out), dtype, shape, shape, shape[1:])
+    memory = executable.memory_analysis()
+    assert memory.temp_size_in_bytes <= memory.argument_size_in_bytes / 4
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("function", [*ELEMENTWISE, jc.fatrelu_mul])
+def test_a_value_and_its_gradient_take_one_loop_each(function, dtype):
+    result = jax.eval_shape(function, jax.ShapeDtypeStruct(LARGE, dtype))
+    executable = compile_for(with_gradient(function), dtype, LARGE, result.shape)
+    assert count_loops(executable) == 2
+    assert executable.memory_analysis().temp_size_in_bytes < 1024
+
+
+@pytest.mark.parametrize("function", [*ELEMENTWISE, jc.fatrelu_mul])
+def test_an_operator_fuses_with_its_neighbours(function):
+    assert (
+        count_loops(compile_for(lambda x, b: function(x + b) * 3, "float32", LARGE, (1, 512))) == 1
+    )
+
+
+@pytest.mark.parametrize("function", [*ELEMENTWISE, jc.fatrelu_mul])
+def test_a_sum_does_not_take_an_operator_apart(function):
+    memory = compile_for(lambda x: function(x).sum(), "float32", LARGE).memory_analysis()
+    result = jax.eval_shape(function, jax.ShapeDtypeStruct(LARGE, "float32"))
+    assert memory.temp_size_in_bytes <= 4 * result.size + 1024
