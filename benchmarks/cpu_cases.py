@@ -1,0 +1,184 @@
+"""What the CPU benchmark times, section by section."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from cpu_operators import (
+    ERFC,
+    FATRELU,
+    GELU,
+    LOSS,
+    OPERATORS,
+    SCALAR_LOSS,
+    SIGMOID,
+    SQUARES,
+    Operator,
+    Shape,
+)
+
+Function = Callable[..., Any]
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """One row of a table: the same program in each library, on random arrays of `shapes`."""
+
+    operator: str
+    variant: str
+    dtype: str
+    shapes: list[Shape]
+    ours: Function
+    stock: Function
+    torch: Function | None = None
+    gradient: bool = False  # Also pull a random cotangent back to the first operand.
+    eager: bool = False  # Call ours without `jit`. Stock JAX keeps its `jit`.
+    floor: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.operator}, {self.dtype}, {self.variant}{', gradient' * self.gradient}"
+
+
+def _direct(operator: Operator, shapes: list[Shape]) -> Iterator[Case]:
+    variant = " and ".join("x".join(map(str, shape)) or "scalar" for shape in dict.fromkeys(shapes))
+    functions = operator.ours, operator.stock, operator.torch
+    for dtype, gradient in itertools.product(DTYPES, (False, True)):
+        yield Case(operator.name, variant, dtype, shapes, *functions, gradient=gradient)
+
+
+def _on_shapes(
+    shapes: Iterable[Shape], operators: Iterable[Operator] = OPERATORS
+) -> Iterator[Case]:
+    for shape, operator in itertools.product(shapes, operators):
+        yield from _direct(operator, operator.shapes(shape))
+
+
+def _wrapped(
+    variant: str,
+    wrap: Callable[[Function], Function],
+    shape: Shape = (1024, 4096),
+    more: Sequence[Shape] = (),
+    gradient: bool = False,
+) -> Iterator[Case]:
+    for operator, dtype in itertools.product(OPERATORS, DTYPES):
+        functions = wrap(operator.ours), wrap(operator.stock)
+        shapes = [*operator.shapes(shape), *more]
+        yield Case(
+            operator.name, variant, dtype, shapes, *functions, gradient=gradient, floor=False
+        )
+
+
+def headline() -> Iterator[Case]:
+    yield from _on_shapes([(1024, 4096)], [ERFC, SIGMOID, GELU])
+    yield from _on_shapes([(192, 22016)], [FATRELU])
+    yield from _on_shapes([(2048, 2048)], [LOSS])
+
+
+def loss() -> Iterator[Case]:
+    tall = [(4_000_000, 1), (400_003, 10), (262_144, 16), (16_384, 256)]
+    wide = [(127, 33_001), (16, 262_144), (32, 224, 224, 3)]
+    yield from _on_shapes(tall + wide, [LOSS])
+    for target in (2048,), (2048, 1), ():
+        yield from _direct(LOSS, [(2048, 2048), target])
+    yield from _on_shapes([(2048, 2048), (400_003, 10)], [SCALAR_LOSS, SQUARES])
+
+
+def eager() -> Iterator[Case]:
+    for case in _on_shapes([(4, 8), (32, 128), (1024, 4096)]):
+        if not case.gradient:
+            yield dataclasses.replace(case, eager=True)
+
+
+def _summed(f: Function) -> Function:
+    return lambda *arrays: f(*arrays).astype(jnp.float32).sum()
+
+
+def _chain(f: Function) -> Function:
+    def chain(*arrays: Array) -> Array:
+        x, *rest, bias, gain = arrays
+        y = f(x + bias, *rest)
+        return y * gain[: y.shape[-1]]
+
+    return chain
+
+
+def composed() -> Iterator[Case]:
+    for gradient in False, True:
+        yield from _wrapped("vmap", jax.vmap, (16, 256, 1024), gradient=gradient)
+        yield from _wrapped("op(x + b) * g", _chain, more=[(4096,)] * 2, gradient=gradient)
+    yield from _wrapped("value_and_grad of the sum", lambda f: jax.value_and_grad(_summed(f)))
+
+
+def _forward(f: Function) -> Function:
+    return lambda x, *rest: jax.jvp(lambda x: f(x, *rest), (x,), (x * x,))
+
+
+def _scanned(f: Function) -> Function:
+    return lambda *arrays: lax.map(lambda step: f(*step), arrays)
+
+
+def _sharded(f: Function) -> Function:
+    rows = jax.P("rows")
+    mesh = jax.sharding.Mesh(jax.devices(), "rows")
+    return jax.shard_map(f, mesh=mesh, in_specs=rows, out_specs=rows)
+
+
+def transformed() -> Iterator[Case]:
+    yield from _wrapped("jvp", _forward)
+    yield from _wrapped("Hessian times vector", lambda f: _forward(jax.grad(_summed(f))))
+    yield from _wrapped("hessian", lambda f: jax.hessian(_summed(f)), (16, 64))
+    yield from _wrapped("scan", _scanned, (16, 256, 1024), gradient=True)
+    yield from _wrapped("checkpoint", jax.checkpoint, gradient=True)
+    yield from _wrapped("shard_map", _sharded, gradient=True)
+
+
+def _training_step(library: str, x: Array, y: Array, *weights: Array) -> list[Array]:
+    """One step of gradient descent on a perceptron that uses all five operators."""
+    erfc, sigmoid, gelu, fatrelu, mse = (getattr(operator, library) for operator in OPERATORS)
+
+    def objective(weights: tuple[Array, ...]) -> Array:
+        h = x
+        for activation, w, b in zip(
+            (gelu, fatrelu, erfc, sigmoid), weights[:4], weights[4:], strict=True
+        ):
+            h = activation(h @ w * w.shape[0] ** -0.5 + b)
+        return mse(h, y).mean()
+
+    return [w - 0.01 * g for w, g in zip(weights, jax.grad(objective)(weights), strict=True)]
+
+
+def training() -> Iterator[Case]:
+    for (batch, width), dtype in itertools.product([(128, 64), (4096, 64), (1024, 512)], DTYPES):
+        weights = [(width, width), (width, 2 * width), (width, width), (width, width)]
+        yield Case(
+            "MLP step",
+            f"batch {batch}, width {width}",
+            dtype,
+            [(batch, width), (batch, width), *weights, *(shape[1:] for shape in weights)],
+            functools.partial(_training_step, "ours"),
+            functools.partial(_training_step, "stock"),
+            floor=False,
+        )
+
+
+SECTIONS: dict[str, Callable[[], Iterator[Case]]] = {
+    "headline": headline,
+    "small": lambda: _on_shapes([(32, 128)]),
+    "medium": lambda: _on_shapes([(256, 1024)]),
+    "large": lambda: _on_shapes([(8192, 4096)]),
+    "awkward": lambda: _on_shapes([(4_194_301,), (2039, 2053), (129, 255, 127)]),
+    "loss": loss,
+    "widths": lambda: _on_shapes([(2**22 // n, n) for n in (256, 1024, 8192, 27648)], [FATRELU]),
+    "eager": eager,
+    "composed": composed,
+    "transformed": transformed,
+    "training": training,
+}

@@ -1,0 +1,131 @@
+"""Times the contenders of one case, interleaved in one process."""
+
+import dataclasses
+import functools
+import importlib.util
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from cpu_cases import Case, Function
+
+HAVE_TORCH = importlib.util.find_spec("torch") is not None
+PEERS = ("stock JAX", "torch", "torch.compile")
+SAMPLE_SECONDS = 0.003
+PAUSE_SECONDS = 0.003  # Worker threads spin after a call, and would slow the next contender.
+
+Call = Callable[[], object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Peers:
+    eager: bool
+    compiled: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    case: Case
+    seconds: dict[str, float]
+
+    def speedup(self, *rivals: str) -> float:
+        """How many times faster jax_cann is than the fastest of the rivals that ran."""
+        return min(self.seconds.get(rival, math.inf) for rival in rivals) / self.seconds["jax_cann"]
+
+
+@functools.lru_cache(maxsize=3)
+def _normal(seed: int, size: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(size, np.float32)
+
+
+def arguments(case: Case) -> list[Array]:
+    """The operands, and after them the cotangent if the case has a gradient."""
+    shapes = list(case.shapes)
+    if case.gradient:
+        operands = [jax.ShapeDtypeStruct(shape, case.dtype) for shape in shapes]
+        shapes.append(jax.eval_shape(case.stock, *operands).shape)
+    return [
+        jnp.asarray(_normal(seed, math.prod(shape)).reshape(shape)).astype(case.dtype)
+        for seed, shape in enumerate(shapes)
+    ]
+
+
+def jitted(case: Case, function: Function) -> Any:
+    def program(x: Array, *rest: Array) -> Any:
+        if not case.gradient:
+            return function(x, *rest)
+        y, pull_back = jax.vjp(lambda x: function(x, *rest[:-1]), x)
+        return y, *pull_back(rest[-1])
+
+    return jax.jit(program)
+
+
+def _jax_call(function: Function, *arrays: Array) -> Call:
+    if isinstance(function(*arrays), Array):  # The method is microseconds faster than the function.
+        return lambda: function(*arrays).block_until_ready()
+    return lambda: jax.block_until_ready(function(*arrays))
+
+
+def _floor_call(arrays: list[Array]) -> Call:
+    """An integer `x + 1` that moves as many bytes as there are in `arrays`."""
+    lines = sum(array.nbytes for array in arrays) // 128 + 1
+    return _jax_call(jax.jit(lambda x: x + 1), jnp.ones((lines, 16), jnp.int32).reshape(-1))
+
+
+def _torch_call(case: Case, function: Function, arrays: list[Array], compiled: bool) -> Call:
+    import torch
+
+    x, *rest = (
+        torch.from_numpy(np.array(array, np.float32)).to(getattr(torch, case.dtype))
+        for array in arrays
+    )
+    if compiled:
+        torch.compiler.reset()  # Past a few shapes, a function would silently run eagerly.
+        function = torch.compile(function, dynamic=False, fullgraph=True)
+    if not case.gradient:
+        return lambda: function(x, *rest)
+    x.requires_grad_()
+    return lambda: torch.autograd.grad(function(x, *rest[:-1]), x, rest[-1])
+
+
+def _seconds_per_call(call: Call, repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def race(case: Case, peers: Peers, rounds: int) -> Result:
+    """The median time of each contender, over rounds in shuffled order."""
+    arrays = arguments(case)
+    ours = case.ours if case.eager else jitted(case, case.ours)
+    calls = {
+        "jax_cann": _jax_call(ours, *arrays),
+        "stock JAX": _jax_call(jitted(case, case.stock), *arrays),
+    }
+    if case.floor:
+        calls["floor"] = _floor_call(arrays + jax.tree.leaves(ours(*arrays)))
+    for name, wanted in ("torch", peers.eager), ("torch.compile", peers.compiled):
+        if wanted and HAVE_TORCH and case.torch:
+            calls[name] = _torch_call(case, case.torch, arrays, compiled=name == "torch.compile")
+
+    repeats = {}
+    for name, call in calls.items():
+        call()
+        repeats[name] = math.ceil(SAMPLE_SECONDS / _seconds_per_call(call, 1))
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    order = random.Random(0)
+    for _ in range(rounds):
+        for name in order.sample(list(calls), len(calls)):
+            time.sleep(PAUSE_SECONDS)
+            calls[name]()  # Wakes its threads and fills the caches.
+            samples[name].append(_seconds_per_call(calls[name], repeats[name]))
+    return Result(case, {name: statistics.median(times) for name, times in samples.items()})
