@@ -7,6 +7,11 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 option(JAX_CANN_WERROR "Treat compiler warnings as errors" OFF)
+set(JAX_CANN_SANITIZE "" CACHE STRING "The value of -fsanitize, if any")
+if(JAX_CANN_SANITIZE)
+  add_compile_options(-fsanitize=${JAX_CANN_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${JAX_CANN_SANITIZE})
+endif()
 
 find_package(Threads REQUIRED)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
