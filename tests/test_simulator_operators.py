@@ -68,6 +68,8 @@ ELEMENTWISE = {
     "BitwiseAndTensor": (np.bitwise_and, [N, M], [P, Q]),
     "BitwiseOrTensor": (np.bitwise_or, [N, M], [P, Q]),
     "BitwiseXorTensor": (np.bitwise_xor, [N, M], [P, Q]),
+    "LeftShift": (np.left_shift, [N, M % 32], [np.int8(N), np.int8(M % 8)]),
+    "RightShift": (np.right_shift, [N, M % 32], [np.uint64(N), np.uint64(M % 64)]),
     "SWhere": (np.where, [P[0], X, Y[:, :1]], [P, N, M], [Q, np.complex64(X), np.complex64(Y)]),
 }
 
@@ -107,8 +109,6 @@ OTHERS = {
     "Amin": (over(np.min), [X, [0, 2], False], [N, [], True]),
     "All": (over(np.all), [P, [0], False], [X, [], False], [P[:0], [0], False]),
     "Any": (over(np.any), [P, [0], True], [P[:0], [0], False]),
-    "ArgMax": (along(np.argmax, "i4"), [X, -1, False], [SMALL, 2, True]),
-    "ArgMin": (along(np.argmin, "i8"), [X, 0, True], [SMALL, 2, False]),
     "Cumsum": (np.cumsum, [WHOLE, 1, F32], [N, -1, I32], [P, 0, I32]),
     "IndexSelect": (
         lambda x, axis, index: x.take(index, axis),
@@ -194,7 +194,6 @@ def test_elementwise_operator_takes_empty_arrays_and_at_most_8_axes(npu, op):
         ("ReduceSum", [X, [0], False, I32], X[0]),
         ("ReduceSum", [X, [], False, F32], X),
         ("Amax", [X[:0], [0], False], X[0]),
-        ("ArgMax", [P, 0, False], N[0]),
         ("Cumsum", [P, 0, np.dtype("?")], P),
         ("IndexSelect", [X, 0, i32([[0]])], X[:1]),
     ],

@@ -3,32 +3,28 @@
 #pragma once
 
 // In libacl_rt.so, or libascendcl.so before CANN 8.5.
-#define ACL_RUNTIME_FUNCTIONS(X)                                                                  \
-  X(aclError, aclInit, const char*)                                                               \
-  X(aclError, aclFinalize, void)                                                                  \
-  X(const char*, aclGetRecentErrMsg, void)                                                        \
-  X(aclError, aclrtGetDeviceCount, uint32_t*)                                                     \
-  X(const char*, aclrtGetSocName, void)                                                           \
-  X(aclError, aclrtSetDevice, int32_t)                                                            \
-  X(aclError, aclrtResetDevice, int32_t)                                                          \
-  X(aclError, aclrtGetDeviceSatMode, aclrtFloatOverflowMode*)                                     \
-  X(aclError, aclrtGetCurrentContext, aclrtContext*)                                              \
-  X(aclError, aclrtSetCurrentContext, aclrtContext)                                               \
-  X(aclError, aclrtCreateStream, aclrtStream*)                                                    \
-  X(aclError, aclrtDestroyStream, aclrtStream)                                                    \
-  X(aclError, aclrtSynchronizeStream, aclrtStream)                                                \
-  X(aclError, aclrtMalloc, void**, size_t, aclrtMemMallocPolicy)                                  \
-  X(aclError, aclrtFree, void*)                                                                   \
-  X(aclError, aclrtMallocHost, void**, size_t)                                                    \
-  X(aclError, aclrtFreeHost, void*)                                                               \
-  X(aclError, aclrtGetMemInfo, aclrtMemAttr, size_t*, size_t*)                                    \
-  X(aclError, aclrtMemcpy, void*, size_t, const void*, size_t, aclrtMemcpyKind)                   \
-  X(aclError, aclrtMemcpyAsync, void*, size_t, const void*, size_t, aclrtMemcpyKind, aclrtStream) \
-  X(aclError, aclrtCreateEventExWithFlag, aclrtEvent*, uint32_t)                                  \
-  X(aclError, aclrtDestroyEvent, aclrtEvent)                                                      \
-  X(aclError, aclrtRecordEvent, aclrtEvent, aclrtStream)                                          \
-  X(aclError, aclrtQueryEventStatus, aclrtEvent, aclrtEventRecordedStatus*)                       \
-  X(aclError, aclrtSynchronizeEvent, aclrtEvent)
+#define ACL_RUNTIME_FUNCTIONS(X)                                                \
+  X(aclError, aclInit, const char*)                                             \
+  X(aclError, aclFinalize, void)                                                \
+  X(const char*, aclGetRecentErrMsg, void)                                      \
+  X(aclError, aclrtGetDeviceCount, uint32_t*)                                   \
+  X(const char*, aclrtGetSocName, void)                                         \
+  X(aclError, aclrtSetDevice, int32_t)                                          \
+  X(aclError, aclrtResetDevice, int32_t)                                        \
+  X(aclError, aclrtGetDeviceSatMode, aclrtFloatOverflowMode*)                   \
+  X(aclError, aclrtGetCurrentContext, aclrtContext*)                            \
+  X(aclError, aclrtSetCurrentContext, aclrtContext)                             \
+  X(aclError, aclrtCreateStream, aclrtStream*)                                  \
+  X(aclError, aclrtDestroyStream, aclrtStream)                                  \
+  X(aclError, aclrtSynchronizeStream, aclrtStream)                              \
+  X(aclError, aclrtStreamQuery, aclrtStream, aclrtStreamStatus*)                \
+  X(aclError, aclrtMalloc, void**, size_t, aclrtMemMallocPolicy)                \
+  X(aclError, aclrtFree, void*)                                                 \
+  X(aclError, aclrtMallocHost, void**, size_t)                                  \
+  X(aclError, aclrtFreeHost, void*)                                             \
+  X(aclError, aclrtGetMemInfo, aclrtMemAttr, size_t*, size_t*)                  \
+  X(aclError, aclrtMemcpy, void*, size_t, const void*, size_t, aclrtMemcpyKind) \
+  X(aclError, aclrtMemcpyAsync, void*, size_t, const void*, size_t, aclrtMemcpyKind, aclrtStream)
 
 // In the same library, in recent releases only.
 #define ACL_OPTIONAL_FUNCTIONS(X)              \

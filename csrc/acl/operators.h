@@ -56,6 +56,8 @@
   X(BitwiseAndTensor, const aclTensor*, const aclTensor*, aclTensor*)                          \
   X(BitwiseOrTensor, const aclTensor*, const aclTensor*, aclTensor*)                           \
   X(BitwiseXorTensor, const aclTensor*, const aclTensor*, aclTensor*)                          \
+  X(LeftShift, const aclTensor*, const aclTensor*, aclTensor*)                                 \
+  X(RightShift, const aclTensor*, const aclTensor*, aclTensor*)                                \
   X(SWhere, const aclTensor*, const aclTensor*, const aclTensor*, aclTensor*)                  \
   X(Cast, const aclTensor*, aclDataType, aclTensor*)                                           \
   X(InplaceCopy, aclTensor*, const aclTensor*)                                                 \
@@ -68,8 +70,6 @@
   X(Amin, const aclTensor*, const aclIntArray*, bool, aclTensor*)                              \
   X(All, const aclTensor*, const aclIntArray*, bool, aclTensor*)                               \
   X(Any, const aclTensor*, const aclIntArray*, bool, aclTensor*)                               \
-  X(ArgMax, const aclTensor*, int64_t, bool, aclTensor*)                                       \
-  X(ArgMin, const aclTensor*, int64_t, bool, aclTensor*)                                       \
   X(Cumsum, const aclTensor*, int64_t, aclDataType, aclTensor*)                                \
   X(Matmul, const aclTensor*, const aclTensor*, aclTensor*, int8_t)                            \
   X(BatchMatMul, const aclTensor*, const aclTensor*, aclTensor*, int8_t)                       \

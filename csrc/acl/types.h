@@ -82,6 +82,7 @@ enum aclrtMemcpyKind : int {
   ACL_MEMCPY_DEVICE_TO_DEVICE = 3,
 };
 enum aclrtMemAttr : int { ACL_HBM_MEM = 1 };
+enum aclrtStreamStatus : int { ACL_STREAM_STATUS_COMPLETE = 0, ACL_STREAM_STATUS_NOT_READY = 1 };
 enum aclrtEventRecordedStatus : int {
   ACL_EVENT_RECORDED_STATUS_NOT_READY = 0,
   ACL_EVENT_RECORDED_STATUS_COMPLETE = 1,

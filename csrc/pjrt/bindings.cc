@@ -1,5 +1,6 @@
 #include "pjrt/bindings.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -134,11 +135,13 @@ void BindBlock(nb::module_& m) {
               std::vector<Extent> outputs) {
              block.OnHost(HostFunction(std::move(function)), std::move(inputs), std::move(outputs));
            })
-      .def("repeat", &Block::Repeat)
-      .def("loop",
-           [](Block& block, Block condition, Slot predicate, Block body) {
-             block.While(std::move(condition), predicate, std::move(body), CheckInterrupt);
-           })
+      .def(
+          "loop",
+          [](Block& block, Block condition, Slot predicate, Block body,
+             std::optional<int64_t> count) {
+            block.Loop(count, std::move(condition), predicate, std::move(body), CheckInterrupt);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("case", &Block::Case);
 }
 

@@ -98,6 +98,13 @@ void Serve(Device_MemoryStats& call) {
   stats.peak_bytes_in_use = usage.peak_in_use;
   stats.pool_bytes = usage.reserved;
   stats.peak_bytes_in_use_is_set = stats.pool_bytes_is_set = true;
+  if (stream) {  // Asking needs a context, which an unused NPU does not have.
+    ContextScope scope(call.device->ordinal);
+    size_t free = 0, total = 0;
+    ACL_CALL(aclrtGetMemInfo, ACL_HBM_MEM, &free, &total);
+    stats.bytes_limit = total;
+    stats.bytes_limit_is_set = true;
+  }
   call = stats;
 }
 

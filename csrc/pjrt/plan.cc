@@ -147,19 +147,14 @@ void Block::OnHost(HostFunction function, std::vector<Extent> inputs, std::vecto
   });
 }
 
-void Block::Repeat(int64_t count, Block body) {
-  steps_.push_back([count, body = std::move(body)](Frame& frame) {
-    for (int64_t i = 0; i < count; ++i) body.Run(frame);
-  });
-}
-
-void Block::While(Block condition, Slot predicate, Block body,
-                  std::function<void()> check_interrupt) {
+void Block::Loop(std::optional<int64_t> count, Block condition, Slot predicate, Block body,
+                 std::function<void()> check_interrupt) {
   steps_.push_back([=](Frame& frame) {
     using Clock = std::chrono::steady_clock;
-    for (Clock::time_point checked = Clock::now();;) {
+    Clock::time_point checked = Clock::now();
+    for (int64_t i = 0;; ++i) {
       condition.Run(frame);
-      if (!Read<uint8_t>(frame, predicate)) return;
+      if (count ? i >= *count : !Read<uint8_t>(frame, predicate)) return;
       body.Run(frame);
       if (Clock::now() - checked < std::chrono::milliseconds(100)) continue;
       frame.submission.Yield(check_interrupt);

@@ -50,9 +50,10 @@ class Block {
   using HostFunction = std::function<std::vector<Bytes>(const std::vector<Bytes>&)>;
   void OnHost(HostFunction function, std::vector<Extent> inputs, std::vector<Extent> outputs);
 
-  void Repeat(int64_t count, Block body);
-  // These two wait for the stream, to read a bool and an int32. `check_interrupt` may throw.
-  void While(Block condition, Slot predicate, Block body, std::function<void()> check_interrupt);
+  // Without a count, each turn waits for the stream to read a bool. `check_interrupt` may throw.
+  void Loop(std::optional<int64_t> count, Block condition, Slot predicate, Block body,
+            std::function<void()> check_interrupt);
+  // Waits for the stream to read an int32.
   void Case(Slot index, std::vector<Block> branches);
 
  private:

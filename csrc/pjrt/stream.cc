@@ -59,12 +59,17 @@ void Stream::CloseAll() {
   }
 }
 
-void Stream::Synchronize() {
-  std::lock_guard waiting(wait_mutex_);
+void Stream::Synchronize(bool only_if_idle) {
+  std::unique_lock waiting(wait_mutex_, std::try_to_lock);
+  if (!waiting && only_if_idle) return;
+  if (!waiting) waiting.lock();
   std::unique_lock lock(mutex_);
   const uint64_t last = submitted_;
   lock.unlock();
   try {
+    aclrtStreamStatus status = ACL_STREAM_STATUS_COMPLETE;
+    if (only_if_idle) ACL_CALL(aclrtStreamQuery, queue_.stream(), &status);
+    if (status != ACL_STREAM_STATUS_COMPLETE) return;
     queue_.Synchronize();
   } catch (const Error& error) {
     lock.lock();
@@ -74,6 +79,14 @@ void Stream::Synchronize() {
   }
   lock.lock();
   settled_ = epoch_->verified = last;
+}
+
+void Stream::Settle(bool only_if_idle) {
+  try {
+    Synchronize(only_if_idle);
+  } catch (const Error&) {
+    // It is now in the epoch, for the arrays that it spoiled.
+  }
 }
 
 bool Stream::IsSpoiledLocked(const Ticket& ticket) const {
@@ -104,18 +117,13 @@ void Stream::Check(const Ticket& ticket) {
 
 bool Stream::Poll(const Ticket& ticket) {
   ContextScope scope(queue_.ordinal());
+  if (!IsSettled(ticket)) Settle(/*only_if_idle=*/true);
   return IsSettled(ticket);
 }
 
 void Stream::Wait(const Ticket& ticket) {
   ContextScope scope(queue_.ordinal());
-  while (!IsSettled(ticket)) {
-    try {
-      Synchronize();
-    } catch (const Error&) {
-      // It is now in the epoch, for the arrays that it spoiled.
-    }
-  }
+  while (!IsSettled(ticket)) Settle(/*only_if_idle=*/false);
   Check(ticket);
 }
 
@@ -176,7 +184,11 @@ Allocation Submission::Upload(const void* host, size_t bytes) {
   for (size_t done = 0; done < bytes; done += kStagingBytes) {
     const size_t count = std::min(bytes - done, kStagingBytes);
     if (stream_.staged_ + count > kStagingBytes) {
-      stream_.Synchronize();
+      try {
+        stream_.Synchronize();
+      } catch (const Error& error) {
+        if (!IsKernelFault(error)) throw;
+      }
       stream_.staged_ = 0;
     }
     char* pinned = stream_.staging_ + stream_.staged_;

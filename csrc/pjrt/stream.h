@@ -59,7 +59,9 @@ class Stream {
   explicit Stream(int ordinal);
   bool IsSettled(const Ticket& ticket);
   bool IsSpoiledLocked(const Ticket& ticket) const;
-  void Synchronize();
+  // Throws a fault, once it is recorded.
+  void Synchronize(bool only_if_idle = false);
+  void Settle(bool only_if_idle);
   [[noreturn]] void RunDeferred();
 
   Queue& queue_;

@@ -9,4 +9,9 @@
   X(aclError, aclrtMemset, void*, size_t, int32_t, size_t)                   \
   X(aclError, aclrtMemsetAsync, void*, size_t, int32_t, size_t, aclrtStream) \
   X(aclError, aclrtCreateEvent, aclrtEvent*)                                 \
+  X(aclError, aclrtCreateEventExWithFlag, aclrtEvent*, uint32_t)             \
+  X(aclError, aclrtDestroyEvent, aclrtEvent)                                 \
+  X(aclError, aclrtRecordEvent, aclrtEvent, aclrtStream)                     \
+  X(aclError, aclrtQueryEventStatus, aclrtEvent, aclrtEventRecordedStatus*)  \
+  X(aclError, aclrtSynchronizeEvent, aclrtEvent)                             \
   X(aclError, aclrtStreamWaitEvent, aclrtStream, aclrtEvent)

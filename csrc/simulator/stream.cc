@@ -107,6 +107,13 @@ void aclrtDestroyStream(aclrtStream handle) {
 
 void aclrtSynchronizeStream(aclrtStream handle) { AnyStream(handle)->Synchronize(); }
 
+// It runs nothing, and reports no fault.
+void aclrtStreamQuery(aclrtStream handle, aclrtStreamStatus* status) {
+  const auto stream = AnyStream(handle);
+  const bool idle = stream->finished == stream->submitted;
+  Out(status) = idle ? ACL_STREAM_STATUS_COMPLETE : ACL_STREAM_STATUS_NOT_READY;
+}
+
 void aclrtCreateEventExWithFlag(aclrtEvent* handle, uint32_t flags) {
   aclrtEvent& result = Out(handle);
   CurrentContext();

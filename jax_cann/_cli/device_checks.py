@@ -88,6 +88,7 @@ def _special_values() -> Iterator[Check]:
     x = _floats(np.nan, 1, np.nan, np.inf, -np.inf, 2, 0)
     y = _floats(1, np.nan, np.nan, np.inf, 3, 1, -0.0)
     yield _ufunc("isfinite", x)
+    yield _ufunc("sign", x, claim="sign: NaN stays")
     for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"):
         yield _ufunc(name, x, y, claim=f"{name}: NaN, inf and -0")
     for name in ("maximum", "minimum"):

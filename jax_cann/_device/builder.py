@@ -1,6 +1,7 @@
 """Collects a plan's steps. Work that is asked for twice is done once, and constants are folded."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -22,7 +23,7 @@ class Builder:
     """The steps for one NPU. `origin` is the StableHLO op that is being translated."""
 
     def __init__(self, ordinal: int) -> None:
-        self.chip = operators.Chip.at(ordinal)
+        self._obstacle = functools.cache(functools.partial(operators.obstacle, ordinal=ordinal))
         self.origin = "a result"
         self.steps: list[Step] = []
         self._known: dict[Hashable, Any] = {}
@@ -54,12 +55,11 @@ class Builder:
             return self.constant(np.empty(shape, dtype))
         return self.constant(np.array(value, dtype)).broadcast(shape, ())
 
-    def can_run(self, name: str, dtype: np.dtype) -> bool:
-        return operators.obstacle(name, dtype, dtype, self.chip) is None
-
     def carrier(self, name: str, dtype: np.dtype) -> np.dtype:
         """The type in which an operator that only moves elements can move those of `dtype`."""
-        return dtype if dtype.itemsize > 8 or self.can_run(name, dtype) else signed(dtype)
+        return (
+            signed(dtype) if dtype.itemsize <= 8 and self._obstacle(name, dtype, dtype) else dtype
+        )
 
     def launch(self, name: str, *given: Any, shape: Sequence[int], dtype: np.dtype) -> View:
         """The result of an operator. `given` is the caller's part of its arguments."""
@@ -89,7 +89,7 @@ class Builder:
         if name == "Cat":
             views += given[0]
         dtype = views[0].dtype if name == "Cast" or OPERATORS[name].is_test else out.dtype
-        if problem := operators.obstacle(name, dtype, out.dtype, self.chip):
+        if problem := self._obstacle(name, dtype, out.dtype):
             raise Unsupported(problem)
         if max(view.ndim for view in (*views, out)) > MAX_RANK:
             raise Unsupported(f"aclnn{name} takes at most {MAX_RANK} axes")

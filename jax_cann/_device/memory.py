@@ -91,11 +91,10 @@ class Writer:
                 block.assign(self._slots(step.writes), self._slots(step.reads))
             case Own():
                 block.own(*self._extents(step.writes)[0])
-            case Loop(count=int(count)):
-                block.repeat(count, self.block(step.body, step.reads))
             case Loop():
                 condition = self.block(step.condition, [*step.reads, step.predicate])
-                block.loop(condition, slot_of(step.predicate), self.block(step.body, step.reads))
+                body = self.block(step.body, step.reads)
+                block.loop(condition, slot_of(step.predicate), body, step.count)
             case Case():
                 kept = [*step.writes, *(s for s in step.reads if s not in dead)]
                 block.case(

@@ -1,14 +1,15 @@
 """The aclnn operators that the device launches, and which of them this installation can run.
 
 A row lists the dtypes that CANN's source accepts and that we have a use for. Whether this chip and
-this release have the kernel is asked of phase 1, once for each dtype.
+this release have the kernel is asked of phase 1, for each dtype that a program uses.
 """
 
 import dataclasses
 import enum
 import functools
+import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,8 @@ class Operator:
       fold: what it computes, for constant operands. Only where NumPy's result is the exact one.
       is_test: whether the result is bool, rather than of the operands' dtype.
       may_overwrite: whether CANN has an in-place form that is this call with `out = self`.
+      chips: a pattern for the names of the chips that CANN documents it for. Only needed for an
+        operator on the AI CPU, whose kernel phase 1 does not look for.
       probe_shapes: of the operands and the result, in a small call that it accepts.
     """
 
@@ -62,6 +65,7 @@ class Operator:
     fold: Callable[..., Any] | None = None
     is_test: bool = False
     may_overwrite: bool = False
+    chips: str = ""
     probe_shapes: tuple[Shape, Shape] = ((2, 2), (2, 2))
 
     def arguments(self, given: Sequence[Any], out: View) -> list[Any]:
@@ -89,6 +93,8 @@ _NUMBERS = (*FLOATS, *_WIDE)
 _SIGNED = _dtypes("int8 int16 int32 int64")
 _UNSIGNED = _dtypes("uint8 uint16 uint32 uint64")
 _MOVABLE = (*FLOATS, *_SIGNED, BOOL)  # Other types move as integers of their width.
+
+_A2_AND_LATER = r"Ascend(910B\d|910_9|950)"
 
 _UNARY = (TENSOR, OUT)
 _BINARY = (TENSOR, TENSOR, OUT)
@@ -150,8 +156,8 @@ OPERATORS = {
     "BitwiseAndTensor": Operator(_SIGNED, _BINARY, np.bitwise_and),
     "BitwiseOrTensor": Operator(_SIGNED, _BINARY, np.bitwise_or),
     "BitwiseXorTensor": Operator(_SIGNED, _BINARY, np.bitwise_xor),
-    "LeftShift": Operator(_SIGNED, _BINARY, np.left_shift),
-    "RightShift": Operator((*_SIGNED, *_UNSIGNED), _BINARY, np.right_shift),
+    "LeftShift": Operator(_SIGNED, _BINARY, np.left_shift, chips=_A2_AND_LATER),
+    "RightShift": Operator((*_SIGNED, *_UNSIGNED), _BINARY, np.right_shift, chips=_A2_AND_LATER),
     "SWhere": Operator(_MOVABLE, (MASK, TENSOR, TENSOR, OUT), np.where),
     "Cast": Operator((*_MOVABLE, *_UNSIGNED), (TENSOR, DTYPE, OUT), np.asarray),
     "InplaceCopy": Operator(_MOVABLE, (OUT, TENSOR)),
@@ -200,19 +206,7 @@ def _name(dtype: np.dtype) -> str:
     return dtype.name  # NumPy works it out afresh each time.
 
 
-class Chip(NamedTuple):
-    """An NPU, and the name of its kind."""
-
-    ordinal: int
-    name: str
-
-    @classmethod
-    def at(cls, ordinal: int) -> "Chip":
-        return cls(ordinal, _native.soc_name())
-
-
-@functools.cache
-def obstacle(name: str, dtype: np.dtype, result: np.dtype, chip: Chip) -> str | None:
+def obstacle(name: str, dtype: np.dtype, result: np.dtype, ordinal: int) -> str | None:
     """Why the operator cannot turn `dtype` into `result`, or None if it can.
 
     Raises:
@@ -221,6 +215,8 @@ def obstacle(name: str, dtype: np.dtype, result: np.dtype, chip: Chip) -> str | 
     row = OPERATORS[name]
     if dtype not in row.dtypes:
         return f"aclnn{name} does not take {dtype}"
+    if row.chips and not re.match(row.chips, _native.soc_name()):
+        return f"aclnn{name} has no kernel for {dtype} on {_native.soc_name()}"
     try:
         _native.find_operator(f"aclnn{name}")
     except _native.CannError:
@@ -242,11 +238,11 @@ def obstacle(name: str, dtype: np.dtype, result: np.dtype, chip: Chip) -> str | 
         for argument in row.arguments(given, View.new(result, result_shape))
     ]
     try:
-        _native.probe_operator(chip.ordinal, f"aclnn{name}", arguments)
+        _native.probe_operator(ordinal, f"aclnn{name}", arguments)
     except _native.CannError as error:
         if error.code != _PARAM_INVALID and error.code // 1000 != 561:  # ACLNN_ERR_INNER_*
             raise
-        return f"aclnn{name} has no kernel for {dtype} on {chip.name} (code {error.code})"
+        return f"aclnn{name} has no kernel for {dtype} on {_native.soc_name()} (code {error.code})"
     return None
 
 
@@ -258,8 +254,7 @@ def available_operators(ordinal: int = 0) -> dict[str, dict[str, str | None]]:
             return INT32 if dtype == FLOAT32 else FLOAT32
         return BOOL if OPERATORS[name].is_test else dtype
 
-    chip = Chip.at(ordinal)
     return {
-        f"aclnn{name}": {d.name: obstacle(name, d, result(name, d), chip) for d in row.dtypes}
+        f"aclnn{name}": {d.name: obstacle(name, d, result(name, d), ordinal) for d in row.dtypes}
         for name, row in OPERATORS.items()
     }

@@ -97,6 +97,20 @@ void Bitwise(Plan& plan, Types more) {
   Elementwise(plan, kIntegers + ACL_BOOL + more, kPromoted, F());
 }
 
+// CANN does not say what a shift by the width or more gives.
+void Shift(Plan& plan, bool left) {
+  if (plan.chip == Chip::kOld) Fail(ACLNN_ERR_INNER_NULLPTR, "this chip has no shift kernel");
+  const Signature types = CheckElementwise(plan, 2, 2, kIntegers + kWideUnsigned, kPromoted);
+  LaunchElementwise(plan, types, [=](int64_t x, int64_t amount) -> int64_t {
+    if (amount < 0 || amount >= 8 * static_cast<int64_t>(Width(types.compute))) {
+      Misuse(ACL_ERROR_RT_VECTOR_CORE_EXCEPTION, "a shift by ", amount, " is undefined");
+    }
+    const auto bits = static_cast<uint64_t>(x);
+    if (left) return bits << amount;
+    return types.compute == ACL_UINT64 ? static_cast<int64_t>(bits >> amount) : x >> amount;
+  });
+}
+
 double Rsqrt(double x) { return 1 / std::sqrt(x); }
 
 }  // namespace
@@ -168,6 +182,8 @@ Table ElementwiseOperators() {
       {"LogicalAnd", Logical<std::logical_and<int64_t>>},
       {"LogicalOr", Logical<std::logical_or<int64_t>>},
       {"LogicalXor", Logical<std::not_equal_to<int64_t>>},
+      {"LeftShift", [](Plan& p) { Shift(p, true); }},
+      {"RightShift", [](Plan& p) { Shift(p, false); }},
       {"BitwiseAndTensor", [](Plan& p) { Bitwise<std::bit_and<int64_t>>(p, ACL_UINT16); }},
       {"BitwiseOrTensor", [](Plan& p) { Bitwise<std::bit_or<int64_t>>(p, kWideUnsigned); }},
       {"BitwiseXorTensor",

@@ -60,25 +60,6 @@ void Truth(Plan& plan, bool is_all, F combine) {
                   {ACL_BOOL, ACL_BOOL}, Fold(is_all, combine));
 }
 
-// The first of equal values wins, and so does the first NaN.
-template <typename Better>
-void ArgExtreme(Plan& plan, Types more) {
-  const Tensor& x = plan.Input(0, kFloats + kIntegers + more);
-  const aclDataType result = plan.Output(3, kIndices).dtype;
-  LaunchReduction(plan, 1u << Axis(plan.Integer(1), x), kLoose, {x.dtype, result},
-                  [](auto& reader, int64_t length) {
-                    int64_t index = 0;
-                    auto best = reader.Next();
-                    for (int64_t i = 1; i < length; ++i) {
-                      const auto value = reader.Next();
-                      if (best != best || !(value != value || Better()(value, best))) continue;
-                      best = value, index = i;
-                    }
-                    return index;
-                  });
-  if (x.count() == 0) plan.kernel = nullptr;
-}
-
 void Cumsum(Plan& plan) {
   const Tensor& x = plan.Input(0, kReal);
   const aclDataType dtype = RequestedType(plan, 2, kFloats + kIntegers).compute;
@@ -117,13 +98,6 @@ Table ReductionOperators() {
       {"Amin", [](Plan& p) { Extreme(p, kMinimum); }},
       {"All", [](Plan& p) { Truth(p, true, std::logical_and<>()); }},
       {"Any", [](Plan& p) { Truth(p, false, std::logical_or<>()); }},
-      {"ArgMax", [](Plan& p) { ArgExtreme<std::greater<>>(p, On950(ACL_UINT16)); }},
-      {"ArgMin",
-       [](Plan& p) {
-         ArgExtreme<std::less<>>(p, kFloats);
-         const Tensor& x = *p.inputs[0];
-         Require(!HasEmptyAxis(x, 1u << Axis(p.Integer(1), x)), "the reduced axis is empty");
-       }},
       {"Cumsum", Cumsum},
   };
 }
