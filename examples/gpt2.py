@@ -98,12 +98,12 @@ def generate(weights: Weights, prompt: list[int], count: int, device: jax.Device
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--prompt", default="The best way to learn a new language is")
+    parser.add_argument("--prompt", default="The old man walked down to the harbour and")
     parser.add_argument("--tokens", type=int, default=16)
     options = parser.parse_args()
     cpu, npu = jax.devices("cpu")[0], jax.devices("cann")[0]
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     stored = load_file(hf_hub_download(MODEL, "model.safetensors"))
     weights = {name.removeprefix("transformer."): array for name, array in stored.items()}
     weights = jax.device_put(weights, cpu)
