@@ -116,18 +116,13 @@ CASES = [
     Case("fast_gelu_v2", "aclnnFastGeluV2", gelu_vjp, plain_gelu, chip="Ascend950PR_9599"),
     fatrelu_case(0.25, inclusive=True),
     fatrelu_case(-0.5, inclusive=False),
-    mse_case("mse_loss_out", "none", broadcast=True),
     mse_case("mse_loss_out", "mean"),
+    mse_case("mse_loss_out", "none", broadcast=True),
     mse_case("mse_loss_out", "sum", broadcast=True),
     mse_case("mse_loss", "mean", broadcast=True),
 ]
-# One row for each primitive, for what does not depend on the options.
-PRIMITIVES = [
-    case
-    for case in CASES
-    if str(case)
-    in ("erfc", "sigmoid", "fast_gelu_v2", "fatrelu_mul-0.25-True", "mse_loss_out-mean")
-]
+# The first row of each primitive, for what does not depend on the options.
+PRIMITIVES = list({c.function: c for c in CASES[::-1] if hasattr(jc, f"{c.function}_p")}.values())
 
 # rtol and atol: one rounding in 16 bits, and a few in the wider dtypes.
 TOLERANCES = {

@@ -9,6 +9,7 @@ from ctypes import byref, c_int64, c_uint64, c_void_p
 import ml_dtypes
 import numpy as np
 import pytest
+
 import simulator
 
 bfloat16 = ml_dtypes.bfloat16

@@ -21,7 +21,7 @@ def test_promotion_is_that_of_jax_scipy(name, x64):
             1.5,
             True,
             np.float16(1),
-            *(np.ones(2, t) for t in "? i1 u2 i4 i8 f8".split()),
+            *(np.ones(2, t) for t in ["?", "i1", "u2", "i4", "i8", "f8"]),
         ]:
             actual = getattr(jc, name)(x)
             assert jax.typeof(actual) == jax.typeof(jax.scipy.special.erfc(x))

@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import simulator
 from jax import lax
 from jax.errors import JaxRuntimeError
-from on_device import assert_agrees, assert_same, npu, put, ramp, summary
-from processes import ROOT, python, run
 
 import jax_cann as jc
+import simulator
 from jax_cann import _device
 from jax_cann._cli import simulate
 from jax_cann._cli.device_checks import checks
 from jax_cann._device import calls, operators, translate
+from on_device import assert_agrees, assert_same, npu, put, ramp, summary
+from processes import ROOT, python, run
 
 
 def test_the_device_is_found_without_an_import_and_takes_nothing_until_used(tmp_path):

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import simulator
 from jax import lax
-from on_device import npu, put, ramp, summary
-from processes import ROOT, python
 
 import jax_cann as jc
+import simulator
+from on_device import npu, put, ramp, summary
+from processes import ROOT, python
 
 X = ramp(4, 6)
 

@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import simulator
 from jax import lax
-from on_device import npu, put, ramp
-from processes import python, run
 
 import jax_cann as jc
+import simulator
 from jax_cann import _device
 from jax_cann._cli import simulate
+from on_device import npu, put, ramp
+from processes import python, run
 
 # JAX's fast path for a repeated call raises the second.
 DEVICE_ERROR = (jax.errors.JaxRuntimeError, ValueError)

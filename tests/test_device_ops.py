@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.sharding import PartitionSpec as P
+
 from on_device import assert_agrees, npu, put, ramp
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from on_device import assert_same, npu, put
 
 from jax_cann import _device
+from on_device import assert_same, npu, put
 
 DTYPES = ["float32", "float32", "int32", "float16", "int8"]
 

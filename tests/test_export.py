@@ -53,10 +53,10 @@ def test_stored_programs_still_run(route, file):
 
 
 def test_every_target_has_a_stored_program():
-    """If this fails for a new operator, run this file as a script under the oldest JAX."""
     programs = [export.deserialize(bytearray(f.read_bytes())) for f in STORED.glob("*/*.bin")]
     stored = set(re.findall(r"@(jax_cann_\w+)", "".join(p.mlir_module() for p in programs)))
-    assert stored == {check.is_custom_call() for check in jc.export_checks()}
+    targets = {check.is_custom_call() for check in jc.export_checks()}
+    assert stored == targets, "For a new operator, run `python tests/test_export.py` on jax 0.10.2."
 
 
 def test_a_symbolic_batch_may_exceed_the_kernels_rows():

@@ -9,8 +9,9 @@ from ctypes import byref, c_int, c_size_t
 
 import numpy as np
 import pytest
-import simulator
 from numpy.testing import assert_array_equal
+
+import simulator
 from simulator_abi import (
     FAULT,
     NO_KERNEL,

@@ -8,11 +8,11 @@ import subprocess
 import sys
 
 import pytest
-import simulator
-from simulator_abi import LIBRARIES
 
+import simulator
 from jax_cann._cli import main
 from jax_cann._cli.simulate import environment
+from simulator_abi import LIBRARIES
 
 # Two processes of four threads each make 200 calls a thread.
 BUSY = """

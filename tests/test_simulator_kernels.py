@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 import pytest
-import simulator
 from numpy.testing import assert_allclose, assert_array_equal
+
+import simulator
 from simulator import A2, A3, ASCEND_310P, ASCEND_910, ASCEND_950, CHIPS
 from simulator_abi import FAULT, INVALID, NO_KERNEL, TILING, bfloat16, fails, is_poison, misuse
 from simulator_abi import npu as npu

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import simulator
 from numpy.testing import assert_allclose, assert_array_equal
+
+import simulator
 from simulator import A2, ASCEND_310P, ASCEND_950
 from simulator_abi import FAULT, INVALID, NO_KERNEL, bfloat16, fails, is_poison, misuse
 from simulator_abi import npu as npu

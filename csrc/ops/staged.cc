@@ -108,23 +108,26 @@ ffi::Error Stage(const Kernel& kernel, int32_t cpu_ordinal, ffi::RemainingArgs a
   }
 }
 
-template <size_t index>
-XLA_FFI_Error* Handle(XLA_FFI_CallFrame* frame) {
-  static auto* handler =
-      ffi::Ffi::Bind()
-          .Ctx<ffi::DeviceOrdinal>()
-          .RemainingArgs()
-          .Ret<ffi::AnyBuffer>()
-          .Attrs()
-          .To([](int32_t ordinal, ffi::RemainingArgs arguments, ffi::Result<ffi::AnyBuffer> output,
-                 ffi::Dictionary attributes) {
-            return Stage(Kernel::All()[index], ordinal, arguments, *output, attributes);
-          })
-          .release();
-  return handler->Call(frame);
+ffi::Ffi* Bind(const Kernel& kernel) {
+  return ffi::Ffi::Bind()
+      .Ctx<ffi::DeviceOrdinal>()
+      .RemainingArgs()
+      .Ret<ffi::AnyBuffer>()
+      .Attrs()
+      .To([&kernel](int32_t ordinal, ffi::RemainingArgs arguments,
+                    ffi::Result<ffi::AnyBuffer> output, ffi::Dictionary attributes) {
+        return Stage(kernel, ordinal, arguments, *output, attributes);
+      })
+      .release();
 }
 
 // A handler is a bare function, so each kernel needs its own instance of the template.
+template <size_t index>
+XLA_FFI_Error* Handle(XLA_FFI_CallFrame* frame) {
+  static ffi::Ffi* handler = Bind(Kernel::All()[index]);
+  return handler->Call(frame);
+}
+
 template <size_t... index>
 constexpr auto Handlers(std::index_sequence<index...>) {
   return std::array{&Handle<index>...};
@@ -133,10 +136,8 @@ constexpr auto Handlers(std::index_sequence<index...>) {
 }  // namespace
 
 XLA_FFI_Handler* StagedHandler(size_t index) {
-#define X(Name, ...) +1
-  static constexpr auto kHandlers = Handlers(std::make_index_sequence<ACLNN_KERNEL_OPS(X)>());
-#undef X
-  return kHandlers.at(index);
+  constexpr size_t kMostKernels = 64;
+  return Handlers(std::make_index_sequence<kMostKernels>()).at(index);
 }
 
 void Probe(const Kernel& kernel, std::vector<DeviceArray> operands, DeviceArray result,
