@@ -120,7 +120,7 @@ def test_the_persistent_cache_keeps_the_routes_apart(tmp_path):
         jax.config.update("jax_compilation_cache_dir", "cache")
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
         hits = []
-        jax.monitoring.register_event_listener(lambda event, **_: hits.append("cache_hits" in event))
+        jax.monitoring.register_event_listener(lambda name, **_: hits.append("cache_hits" in name))
         for route in sys.argv[1:]:
             before = simulator.calls()["aclnnErfc"]
             jax.jit(lambda x: jc.erfc(x, implementation=route))(np.float32(1)).block_until_ready()

@@ -149,7 +149,8 @@ def test_another_library_initialised_cann_first(tmp_path, combined):
         atexit.register(lambda: print(cann.aclrtSynchronizeDevice(), cann.aclFinalize()))
         import jax, numpy as np, jax_cann as jc
         x = np.zeros(2, "float32")
-        print(jc.erfc(x, implementation="aclnn"), jc.erfc(jax.device_put(x, jax.devices("cann")[0])))
+        on_the_npu = jax.device_put(x, jax.devices("cann")[0])
+        print(jc.erfc(x, implementation="aclnn"), jc.erfc(on_the_npu))
         print(context() == theirs)
     """
     runtime = home / "lib64" / ("libascendcl.so" if combined else "libacl_rt.so")

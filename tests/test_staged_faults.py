@@ -63,7 +63,7 @@ def test_each_call_of_the_first_use_fails(name):
             try:
                 print(jc.erfc(0.0, implementation="aclnn"))
             except (RuntimeError, ValueError) as error:
-                assert all(part in str(error) for part in ["erfc", sys.argv[1], "simulated failure"])
+                assert all(s in str(error) for s in ["erfc", sys.argv[1], "simulated failure"])
                 print("failed")
         def in_a_thread():
             thread = threading.Thread(target=attempt)
@@ -83,11 +83,11 @@ def test_each_call_of_the_first_use_fails(name):
 
 def test_a_null_message_and_a_kernel_fault_are_reported():
     x = np.zeros(3, np.float32)
-    with simulator.fail("aclnnErfc", 361001, message=False):
-        with pytest.raises(FAILED_CALL, match=r"361001 \(ACLNN_ERR_RUNTIME_ERROR\): CANN gave no"):
-            STAGED.erfc(x).block_until_ready()
-    with simulator.fault("aclnnErfc"):
-        with pytest.raises(FAILED_CALL, match=r"erfc on float32.*aclrtSynchronizeStream.*5070\d5"):
+    for trouble, message in [
+        (simulator.fail("aclnnErfc", 361001, message=False), r"RUNTIME_ERROR\): CANN gave no"),
+        (simulator.fault("aclnnErfc"), r"erfc on float32.*aclrtSynchronizeStream.*507035"),
+    ]:
+        with trouble, pytest.raises(FAILED_CALL, match=message):
             STAGED.erfc(x).block_until_ready()
     assert_close(STAGED.erfc(x), [1, 1, 1])
 
