@@ -176,3 +176,12 @@ def test_a_sum_does_not_take_an_operator_apart(function):
     memory = compile_for(lambda x: function(x).sum(), "float32", LARGE).memory_analysis()
     result = jax.eval_shape(function, jax.ShapeDtypeStruct(LARGE, "float32"))
     assert memory.temp_size_in_bytes <= 4 * result.size + 1024
+
+
+def test_the_gradient_of_a_replicated_operand_is_replicated():
+    mesh = jax.make_mesh((2,), ("rows",), axis_types=(jax.sharding.AxisType.Explicit,))
+    with jax.set_mesh(mesh):
+        x = jax.device_put(np.ones(LARGE, np.float32), jax.P("rows"))
+        gradient = jax.grad(lambda target: jc.mse_loss(x, target, "sum"))(jnp.zeros(LARGE))
+    assert gradient.sharding.is_fully_replicated
+    np.testing.assert_array_equal(gradient, -2)

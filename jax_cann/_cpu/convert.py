@@ -35,11 +35,12 @@ def narrow(y: Array, dtype: np.dtype, *, ties_to_even: bool = True) -> Array:
 
 
 def widened(formula: Callable[..., Array]) -> Callable[..., Array | None]:
-    """The CPU form that evaluates `formula` between `widen` and `narrow`."""
+    """The CPU form of a short formula. It gains nothing in float16, which converts in one step."""
 
     def form(*operands: Array, partitioned: bool, **params: Any) -> Array | None:
-        if prefers_few_operations(operands[0].size):
+        first = operands[0]
+        if first.dtype == jnp.float16 or prefers_few_operations(first.size):
             return None
-        return narrow(fence(formula(*map(widen, operands), **params)), operands[0].dtype)
+        return narrow(fence(formula(*map(widen, operands), **params)), first.dtype)
 
     return form

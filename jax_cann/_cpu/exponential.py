@@ -24,27 +24,32 @@ _EXPM1 = (0.49999994, 0.16666523, 0.041668292, 0.008368532, 0.0013818296)
 
 def exp(x: Array, dtype: np.dtype) -> Array:
     """`e**x`, accurate enough for a result in `dtype`."""
-    scale, excess = exp_factors(x, dtype)
-    return scale * (1 + excess)
+    scale, r = _split(x, dtype)
+    return scale * horner(r, (1, *_EXP2) if dtype.itemsize == 2 else (1, 1, *_EXPM1))
 
 
-def exp_factors(
-    x: Array, dtype: np.dtype, parts: tuple[Array, Array] | None = None
-) -> tuple[Array, Array]:
+def exp_factors(x: Array, dtype: np.dtype, parts: tuple[Array, Array]) -> tuple[Array, Array]:
     """A power of two and an excess below 0.42, such that `e**x = scale * (1 + excess)`.
 
-    If `x` has been rounded, `parts` is its true value as an exact large part and a small one.
+    `x` has been rounded. `parts` is its true value, as an exact large part and a small one.
     """
+    scale, r = _split(x, dtype, parts)
+    return scale, r * horner(r, _EXP2) if dtype.itemsize == 2 else r + r * r * horner(r, _EXPM1)
+
+
+def _split(
+    x: Array, dtype: np.dtype, parts: tuple[Array, Array] | None = None
+) -> tuple[Array, Array]:
+    """The power of two nearest to `e**x`, and the exponent left: of 2 for 16 bits, or else of e."""
     exponent = x * math.log2(math.e)
     n = lax.round(exponent, lax.RoundingMethod.TO_NEAREST_EVEN)
     if dtype.itemsize == 2:
-        f = exponent - n
-        return _power_of_two(n), f * horner(f, _EXP2)
-    if parts is None:
-        r = (x - n * _LN2_HIGH) - n * _LN2_LOW
+        rest = exponent - n
+    elif parts is None:
+        rest = (x - n * _LN2_HIGH) - n * _LN2_LOW
     else:
-        r = (parts[0] - n * _LN2_HIGH) + (parts[1] - n * _LN2_LOW)
-    return _power_of_two(n), r + r * r * horner(r, _EXPM1)
+        rest = (parts[0] - n * _LN2_HIGH) + (parts[1] - n * _LN2_LOW)
+    return _power_of_two(n), rest
 
 
 def _power_of_two(n: Array) -> Array:

@@ -90,6 +90,8 @@ def _sum_in_slabs(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) 
     height = math.ceil(shape[axis] / _SLABS)
     if axis == len(shape) - 1 and height < _VECTOR:
         return fence(term(*operands)).sum(axes)
+    if axis == len(shape) - 1:  # Threads use vectors only if they get equal shares.
+        height += -height % 48
     return _add_slabs(term, operands, axis, height).sum(axes)
 
 
@@ -103,7 +105,8 @@ def _sum_rows(term: Term, operands: Sequence[Array], axis: int) -> Array:
 
     # Over few rows, it matters more that little is left to add than that the cache is spared.
     height = math.ceil(rows / (_FEW_ROWS if rows <= 4 * _FEW_ROWS else _SLABS))
-    if height > _FEW_ROWS and _FEW_ROWS * columns <= _LIBRARY_ROW:
+    # Two windows cost less than a call of the library, which wakes its own threads.
+    if height > _FEW_ROWS**2 and _FEW_ROWS * columns <= _LIBRARY_ROW:
         groups = math.ceil(height / _FEW_ROWS)
         partial = _add_slabs(term, operands, axis, groups * _FEW_ROWS * pitch)
         partial = partial.reshape(*shape[:axis], groups, -1, *partial.shape[axis + 1 :]).sum(axis)

@@ -4,7 +4,7 @@ from typing import Any
 
 from jax_cann import _compat
 
-_WORTH_A_THREAD = 2**15  # Waking a thread takes as long as a short formula on so many elements.
+_WORTH_A_THREAD = 2**16  # From here on, XLA shares a loop of few operations among threads too.
 
 
 def prefers_few_operations(size: Any) -> bool:

@@ -34,7 +34,7 @@ def inplace_erfc(x: ArrayLike, *, implementation: Implementation = None) -> Arra
 
 
 def _slope(x: Array) -> Array:
-    return -2 / math.sqrt(math.pi) * jnp.exp(-x * x)
+    return -2 / math.sqrt(math.pi) * jnp.exp(-jnp.square(x))  # As in erfc, so XLA shares it.
 
 
 def _curvature(x: Array, slope: Array) -> Array:

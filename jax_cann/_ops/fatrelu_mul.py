@@ -13,7 +13,8 @@ from jax.typing import ArrayLike
 
 from jax_cann._aclnn.custom_call import call
 from jax_cann._aclnn.kernel import Kernel
-from jax_cann._cpu.convert import widened
+from jax_cann._cpu import convert
+from jax_cann._cpu.threads import prefers_few_operations
 from jax_cann._ops.arguments import as_array, check_real, compiled, promote, widen
 from jax_cann._primitive import Formula, Operator
 from jax_cann._route import Implementation
@@ -123,16 +124,14 @@ def _cotangent(x: Array, threshold: Array, dy: Array, *, inclusive: bool) -> Arr
     return jnp.concatenate(_cotangent_halves(x, threshold, dy, inclusive), -1)
 
 
-@widened
-def _stacked_cotangent(x: Array, threshold: Array, dy: Array, *, inclusive: bool) -> Array:
+def _cotangent_on_cpu(*operands: Array, partitioned: bool, inclusive: bool) -> Array | None:
+    x = operands[0]
+    if prefers_few_operations(x.size):
+        return None
     # XLA fuses a concatenation along a new axis. For the last one it stores and copies each half.
-    pairs = jnp.stack(_cotangent_halves(x, threshold, dy, inclusive), -2)
-    return pairs.reshape(*pairs.shape[:-2], x.shape[-1])
-
-
-def _cotangent_on_cpu(*operands: Array, **options: Any) -> Array | None:
-    # Fused into the update of a scan's output, the loop over the stack would be scalar.
-    return lax.optimization_barrier(_stacked_cotangent(*operands, **options))
+    pairs = jnp.stack(_cotangent_halves(*map(convert.widen, operands), inclusive=inclusive), -2)
+    dx = convert.narrow(pairs, x.dtype).reshape(*pairs.shape[:-2], x.shape[-1])
+    return lax.optimization_barrier(dx)  # Fused into a scan's output, the loop would be scalar.
 
 
 def _jvp(operands: Sequence[Array], tangents: Sequence[Any], *, inclusive: bool) -> Array | None:
@@ -178,7 +177,7 @@ def _aclnn(x: Array, threshold: Array, *, partitioned: bool, inclusive: bool) ->
     return lax.slice_in_dim(y, 0, half, axis=-1)
 
 
-_tangent_p = Formula("fatrelu_mul_tangent", _tangent, cpu=widened(_tangent))
+_tangent_p = Formula("fatrelu_mul_tangent", _tangent, cpu=convert.widened(_tangent))
 _cotangent_p = Formula("fatrelu_mul_cotangent", _cotangent, cpu=_cotangent_on_cpu)
 _tangent_p.def_jvp()
 _tangent_p.def_transpose(_cotangent_p)
@@ -192,6 +191,11 @@ _KERNEL = Kernel(
     advice="CANN has it for the Atlas A2 and A3, and for the Ascend 950 only in recent releases.",
 )
 fatrelu_mul_p = Operator(
-    _KERNEL, _formula, cpu=widened(_formula), aclnn=_aclnn, check=_check, params={"inclusive": True}
+    _KERNEL,
+    _formula,
+    cpu=convert.widened(_formula),
+    aclnn=_aclnn,
+    check=_check,
+    params={"inclusive": True},
 )
 fatrelu_mul_p.def_jvp(_jvp)

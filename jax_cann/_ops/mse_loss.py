@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -170,7 +171,10 @@ def _transpose_tangent(
         return [None] * 3
     full = lax.broadcast_shapes(x.shape, target.shape, cotangent.shape)
     spread = tuple(axis for axis, n in enumerate(change.aval.shape) if n != full[axis])
-    return [None, None, _tangent_p.bind(x, target, cotangent, axes=spread, count=count)]
+    result = _tangent_p.bind(x, target, cotangent, axes=spread, count=count)
+    if jax.typeof(result).sharding.spec != change.aval.sharding.spec:  # Only `target` is sharded.
+        result = jax.reshard(result, change.aval.sharding)
+    return [None, None, result]
 
 
 def _jvp(

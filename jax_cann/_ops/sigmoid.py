@@ -33,8 +33,9 @@ def inplace_sigmoid(x: ArrayLike, *, implementation: Implementation = None) -> A
 
 def _slope(x: Array) -> Array:
     """`s(x) s(-x)`. The usual `s (1 - s)` is 0 once s has rounded to 1."""
-    decay = jnp.exp(-jnp.abs(x))
-    return decay / jnp.square(1 + decay)
+    odds = jnp.exp(-x)  # As in the value, so XLA shares it.
+    s = 1 / (1 + odds)
+    return jnp.where(s == 0, 0, odds * s * s)
 
 
 def _curvature(x: Array, slope: Array) -> Array:
