@@ -99,9 +99,7 @@ class Formula(Primitive):
         cpu = self.cpu if _compat.platforms(ctx) == ("cpu",) else None
 
         def form(*operands: Array) -> Array:
-            result = (
-                cpu(*operands, partitioned=_compat.is_partitioned(ctx), **params) if cpu else None
-            )
+            result = cpu and cpu(*operands, partitioned=_compat.is_partitioned(ctx), **params)
             return self.formula(*operands, **params) if result is None else result
 
         return form

@@ -50,13 +50,15 @@ class Elementwise:
                 return aclnn(x)
             return call_elementwise(primitive.kernels[inplace].name, x, inplace=inplace)
 
-        def on_cpu(x: Array, dx: Array | None = None, *, partitioned: bool) -> Array:
-            order, wide = dx is not None, convert.widen(x)
-            if cpu and wide.dtype == jnp.float32:
-                y = cpu[order](wide, x.dtype)
+        cpu_value, cpu_slope = cpu or (lambda x, _: value(x), lambda x, _: slope(x))
+
+        def on_cpu(x: Array, dx: Array | None = None, *, partitioned: bool) -> Array | None:
+            if x.dtype == jnp.float64:
+                return None
+            if dx is None:
+                y = cpu_value(convert.widen(x), x.dtype)
             else:
-                y = (value, slope)[order](wide)
-            y = y if dx is None else y * convert.widen(dx)
+                y = cpu_slope(convert.widen(x), x.dtype) * convert.widen(dx)
             y = y if prefers_few_operations(x.size) else fence(y)
             return convert.narrow(y, x.dtype, ties_to_even=False)
 
