@@ -40,3 +40,23 @@ def run(*args, env=None, cwd=None, status=0, **simulated):
 def python(code, *args, **options):
     """What `code` prints."""
     return run("-c", textwrap.dedent(code), *args, **options).stdout
+
+
+def assert_flat_over_100_000_calls(platform, call):
+    """`call` is a statement on an array `x` and the call's number `i`, run on the simulator."""
+    code = f"""
+        import os, jax, numpy as np, jax_cann as jc, simulator
+        x = jax.device_put(np.ones(64, "float32"), jax.devices("{platform}")[0])
+        def calls(count):
+            for i in range(count):
+                {call}
+            pages = int(open("/proc/self/statm").read().split()[1])
+            return pages * os.sysconf("SC_PAGE_SIZE"), simulator.live()
+        (host, device), (host_after, device_after) = calls(10_000), calls(100_000)
+        print(host_after - host, device_after == device)
+    """
+    # AddressSanitizer would otherwise hold on to what is freed.
+    sanitizer = f"{os.environ.get('ASAN_OPTIONS', '')}:quarantine_size_mb=0"
+    growth, same = python(code, soc="Ascend910B3", env={"ASAN_OPTIONS": sanitizer}).split()
+    assert int(growth) < 1 << 20
+    assert same == "True"

@@ -3,7 +3,6 @@
 import collections
 import concurrent.futures
 import gc
-import os
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +15,7 @@ import simulator
 from jax_cann import _device
 from jax_cann._cli import simulate
 from on_device import npu, put, ramp
-from processes import python, run
+from processes import assert_flat_over_100_000_calls, python, run
 
 # JAX's fast path for a repeated call raises the second.
 DEVICE_ERROR = (jax.errors.JaxRuntimeError, ValueError)
@@ -153,24 +152,8 @@ def test_eight_threads_on_two_npus():
 
 
 def test_memory_is_flat_over_100_000_calls():
-    code = """
-        import os, jax, numpy as np, jax_cann as jc, simulator
-        x = jax.device_put(np.ones(64, "float32"), jax.devices("cann")[0])
-        def calls(count):
-            for i in range(count):
-                y = jc.erfc(x) if i % 2 else x * 2.0
-                if i % 1000 == 999:
-                    np.asarray(y)
-            pages = int(open("/proc/self/statm").read().split()[1])
-            return pages * os.sysconf("SC_PAGE_SIZE"), simulator.live()
-        (host, device), (host_after, device_after) = calls(10_000), calls(100_000)
-        print(host_after - host, device_after == device)
-    """
-    # AddressSanitizer would otherwise hold on to what is freed.
-    sanitizer = f"{os.environ.get('ASAN_OPTIONS', '')}:quarantine_size_mb=0"
-    growth, same = python(code, soc=simulator.A2, env={"ASAN_OPTIONS": sanitizer}).split()
-    assert int(growth) < 1 << 20
-    assert same == "True"
+    call = "y = jc.erfc(x) if i % 2 else x * 2.0; i % 1000 == 999 and np.asarray(y)"
+    assert_flat_over_100_000_calls("cann", call)
 
 
 def test_a_fork_after_import_works_and_one_after_use_is_told_why_not():

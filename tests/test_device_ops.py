@@ -272,22 +272,17 @@ def test_shard_map_over_one_device():
 
 
 def test_rank_above_eight():
-    x = ramp(*[2] * 10)
-
     def fn(x):
-        return (
-            x * x[:, :1] + 1,
-            x.sum((0, 1, 9)),
-            x.argmax(4),
-            jnp.concatenate([x, x], 5),
-            x[1],
-            x.mT,
+        reduced = x.sum((0, 1, 9)), x.max(range(0, 10, 2)), x.argmax(4), x.cumsum(3)
+        moved = (
+            x.T,
+            x[::-1, :, ::-1],
+            jnp.concatenate([x, x.T], 5),
+            lax.pad(x, 7.0, [(0, 0, 1)] * 10),
         )
+        return x * x[:, :1], x.T + x, x @ x.T, x[x[(0,) * 9].astype(int)], reduced, moved
 
-    assert_agrees(fn, x)
-    assert_agrees(
-        lambda x: (x.T + x, x[::-1], x.cumsum(3), x.max(range(0, 10, 2))), x, fallback="allow"
-    )
+    assert_agrees(fn, ramp(*[2] * 10))
 
 
 def positive_definite(x):

@@ -2,7 +2,6 @@
 
 import collections
 import concurrent.futures
-import os
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 import jax_cann as jc
 import simulator
 from cases import CASES, assert_close
-from processes import python, run
+from processes import assert_flat_over_100_000_calls, python, run
 from routes import STAGED
 
 # JAX's fast path for a repeated call raises the second.
@@ -179,22 +178,7 @@ def test_200_calls_with_no_wait_stay_right_in_flat_memory(route):
 
 
 def test_memory_is_flat_over_100_000_calls():
-    code = """
-        import os, jax, numpy as np, jax_cann as jc, simulator
-        x = jax.numpy.ones(64)
-        def calls(count):
-            for _ in range(count):
-                jc.erfc(x, implementation="aclnn").block_until_ready()
-            pages = int(open("/proc/self/statm").read().split()[1])
-            return pages * os.sysconf("SC_PAGE_SIZE"), simulator.live()
-        (host, device), (host_after, device_after) = calls(10_000), calls(100_000)
-        print(host_after - host, device_after == device)
-    """
-    # AddressSanitizer would otherwise hold on to what is freed.
-    sanitizer = f"{os.environ.get('ASAN_OPTIONS', '')}:quarantine_size_mb=0"
-    growth, same = python(code, soc=simulator.A2, env={"ASAN_OPTIONS": sanitizer}).split()
-    assert int(growth) < 1 << 20
-    assert same == "True"
+    assert_flat_over_100_000_calls("cpu", "jc.erfc(x, implementation='aclnn').block_until_ready()")
 
 
 @pytest.mark.slow

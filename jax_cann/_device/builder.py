@@ -85,14 +85,18 @@ class Builder:
     def _append_launch(
         self, name: str, given: tuple[Any, ...], out: View, *, overwrites: bool
     ) -> None:
+        if name == "InplaceCopy" and out.ndim > MAX_RANK:  # In pieces, along the shortest axis.
+            axis = out.shape.index(min(out.shape))
+            for i in range(out.shape[axis]):
+                piece = (given[0].at(axis, i),)
+                self._append_launch(name, piece, out.at(axis, i), overwrites=overwrites or i > 0)
+            return
         views = [x for x in given if isinstance(x, View)]
         if name == "Cat":
             views += given[0]
         dtype = views[0].dtype if name == "Cast" or OPERATORS[name].is_test else out.dtype
         if problem := self._obstacle(name, dtype, out.dtype):
             raise Unsupported(problem)
-        if max(view.ndim for view in (*views, out)) > MAX_RANK:
-            raise Unsupported(f"aclnn{name} takes at most {MAX_RANK} axes")
         reads = [view.storage for view in views] + [out.storage] * overwrites
         self.steps.append(Launch(reads, [out.storage], self.origin, name, given, out))
 
@@ -153,6 +157,13 @@ class Builder:
 
     def reshape(self, x: View, shape: Sequence[int]) -> View:
         return x.try_reshape(shape) or View.of(self.dense(x).storage, x.dtype, shape)
+
+    def around(self, x: View, axis: int) -> tuple[View, int]:
+        """`x` with few enough axes for aclnn, and what `axis` has become."""
+        if x.ndim <= MAX_RANK:
+            return x, axis
+        before, after = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+        return self.reshape(x, (before, x.shape[axis], after)), 1
 
     def on_host(
         self,

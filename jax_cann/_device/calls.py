@@ -45,17 +45,7 @@ REFUSED = {"infeed", "outfeed", "recv", "send"}
 def _custom_call(b: "Translator", op: ir.Operation, *operands: View) -> list[View]:
     target = reader.attribute(op, "call_target_name").value
     if target in _KERNELS:
-        return [
-            b.once(
-                (
-                    target,
-                    operands,
-                    str(reader.attribute(op, "mhlo.backend_config")),
-                    reader.type_of(op.results[0]),
-                ),
-                lambda: _kernel(b, op, target, operands),
-            )
-        ]
+        return [_kernel(b, op, target, operands)]
     if target in _ANNOTATIONS:
         return list(operands)
     if target.startswith(_ON_HOST):
@@ -73,17 +63,19 @@ def _kernel(b: "Translator", op: ir.Operation, target: str, operands: tuple[View
         raise NotImplementedError(
             f"The custom call {target} is malformed. Call it through jax_cann."
         )
-    dense = [b.dense(x) for x in operands]
     shape, dtype = reader.type_of(op.results[0])
-    out = View.new(dtype, shape)
-    if in_place:
-        dense[0] = b.owned(dense[0])
-        out = out._replace(storage=dense[0].storage)
-    attributes = [config[name].value for name in names]
-    b.steps.append(
-        CustomCall([x.storage for x in dense], [out.storage], target, dense, out, attributes)
-    )
-    return out
+    attributes = tuple(config[name].value for name in names)
+
+    def make() -> View:
+        dense, out = [b.dense(x) for x in operands], View.new(dtype, shape)
+        if in_place:
+            dense[0] = b.owned(dense[0])
+            out = out._replace(storage=dense[0].storage)
+        reads = [x.storage for x in dense]
+        b.steps.append(CustomCall(reads, [out.storage], target, dense, out, attributes))
+        return out
+
+    return b.once((target, operands, attributes, shape, dtype), make)
 
 
 def _composite(b: "Translator", op: ir.Operation, *operands: View) -> list[View]:

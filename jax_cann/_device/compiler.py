@@ -66,44 +66,39 @@ def _check_one_device(count: int) -> None:
         )
 
 
+def _donations(main: ir.Operation) -> dict[int, int | None]:
+    """The donated arguments, each with the result that JAX has paired it with."""
+    donations: dict[int, int | None] = {}
+    for i, attributes in enumerate(reader.attribute(main, "arg_attrs", ())):
+        if "tf.aliasing_output" in attributes:
+            donations[i] = attributes["tf.aliasing_output"].value
+        elif "jax.buffer_donor" in attributes:
+            donations[i] = None
+    return donations
+
+
 def _plan(artefact: bytes, ordinal: int) -> _Plan:
     with mlir.make_ir_context() as context:
         module = portable.deserialize_portable_artifact(artefact, context)
-        for name in ("mhlo.num_partitions", "mhlo.num_replicas"):
-            if (count := reader.attribute(module.operation, name)) is not None:
+        for key in ("mhlo.num_partitions", "mhlo.num_replicas"):
+            if (count := reader.attribute(module.operation, key)) is not None:
                 _check_one_device(count.value)
-        b = Translator(module, ordinal)
-        main = b.functions["main"]
-        block = reader.block_of(main)
-        arguments = [
-            View.new(dtype, shape) for shape, dtype in map(reader.type_of, block.arguments)
-        ]
-        values = b.inline(block, arguments)
-        b.origin = "a result"
-        sources = [b.dense(value).storage for value in values]
-
-        # Every result owns its memory: it is not an argument's, a constant's or another result's.
-        owners = [Storage(source.nbytes) for source in sources]
-        ending = [Assign(sources, owners), *(Own([owner], [owner]) for owner in owners)]
-        steps, _ = eliminate_dead([*b.steps, *ending], owners)
-        results = [
-            (owner, "token", ()) if reader.is_token(returned) else (owner, x.dtype.name, x.shape)
-            for owner, x, returned in zip(
-                owners, values, reader.terminator(block).operands, strict=True
-            )
-        ]
-
-        donated, pairs = [], []
-        for i, attributes in enumerate(reader.attribute(main, "arg_attrs", ())):
-            if "tf.aliasing_output" in attributes:
-                pairs.append(
-                    (arguments[i].storage, sources[attributes["tf.aliasing_output"].value])
-                )
-            if "tf.aliasing_output" in attributes or "jax.buffer_donor" in attributes:
-                donated.append(i)
         name = reader.attribute(module.operation, "sym_name", ir.StringAttr.get("main")).value
-    steps = memory.reuse_donated(steps, pairs)
-    return _Plan(name, [x.storage for x in arguments], donated, steps, results)
+        b = Translator(module, ordinal)
+        block, donations = reader.block_of(b.functions["main"]), _donations(b.functions["main"])
+        inputs = [View.new(dtype, shape) for shape, dtype in map(reader.type_of, block.arguments)]
+        outputs = b.inline(block, inputs)
+        types = [reader.buffer_type_of(value) for value in reader.terminator(block).operands]
+    b.origin = "a result"
+    arguments, sources = [x.storage for x in inputs], [b.dense(x).storage for x in outputs]
+
+    # Every result owns its memory: it is not an argument's, a constant's or another result's.
+    owners = [Storage(source.nbytes) for source in sources]
+    ending = [Assign(sources, owners), *(Own([owner], [owner]) for owner in owners)]
+    steps, _ = eliminate_dead([*b.steps, *ending], owners)
+    pairs = [(arguments[i], sources[j]) for i, j in donations.items() if j is not None]
+    results = [(owner, *each) for owner, each in zip(owners, types, strict=True)]
+    return _Plan(name, arguments, list(donations), memory.reuse_donated(steps, pairs), results)
 
 
 def compile_program(artefact: bytes, options: bytes) -> _native.Program:

@@ -163,9 +163,7 @@ def _unpack(
         indices = indices.broadcast((*indices.shape, 1))
     others = [axis for axis in range(indices.ndim) if axis != vector_axis]
     batch = tuple(indices.shape[axis] for axis in others)
-    strides = [indices.strides[axis] for axis in others]
-    step = indices.strides[vector_axis]
-    given = {axis: indices.restride(batch, strides, i * step) for i, axis in enumerate(axes)}
+    given = {axis: indices.at(vector_axis, i) for i, axis in enumerate(axes)}
     implied = {
         axis: movement.iota(b, batch, others.index(own), movement.index_dtype(indices.shape[own]))
         for axis, own in batching.items()

@@ -36,9 +36,7 @@ def concatenate(b: Builder, parts: Sequence[View], axis: int) -> View:
     if math.prod(shape) <= FOLD_LIMIT and all(part.is_constant for part in parts):
         return b.constant(np.concatenate([part.array() for part in parts], axis))
     if first.ndim > MAX_RANK:
-        rows = math.prod(shape[:axis])
-        flat = [b.reshape(part, (rows, part.size // rows)) for part in parts]
-        return b.reshape(concatenate(b, flat, 1), shape)
+        return b.reshape(concatenate(b, [b.around(part, axis)[0] for part in parts], 1), shape)
     carrier = b.carrier("Cat", first.dtype)
     given = tuple(part.bitcast(carrier) for part in parts)
     return b.launch("Cat", given, axis, shape=shape, dtype=carrier).bitcast(first.dtype)
@@ -48,6 +46,9 @@ def reverse(b: Builder, x: View, axes: Sequence[int]) -> View:
     axes = tuple(axis for axis in axes if x.strides[axis])
     if not axes:
         return x
+    if x.ndim > MAX_RANK:
+        merged, axis = b.around(x, axes[0])
+        return reverse(b, b.reshape(reverse(b, merged, [axis]), x.shape), axes[1:])
     carrier = b.carrier("Flip", x.dtype)
     return b.launch("Flip", x.bitcast(carrier), axes, shape=x.shape, dtype=carrier).bitcast(x.dtype)
 

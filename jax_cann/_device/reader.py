@@ -51,8 +51,10 @@ def type_of(value: ir.Value) -> Type:
     return _types[text]
 
 
-def is_token(value: ir.Value) -> bool:
-    return str(value.type) == _TOKEN
+def buffer_type_of(value: ir.Value) -> tuple[str, Shape]:
+    """As the plugin reports it to JAX."""
+    shape, dtype = type_of(value)
+    return ("token", ()) if str(value.type) == _TOKEN else (dtype.name, shape)
 
 
 def shape_of(op: ir.Operation) -> Shape:

@@ -11,7 +11,7 @@ from jaxlib.mlir.dialects import stablehlo
 from jax_cann._device import arithmetic, movement, reader
 from jax_cann._device.builder import Builder
 from jax_cann._device.operators import MAX_RANK, Unsupported
-from jax_cann._device.views import BOOL, FLOAT32, FLOAT64, FLOATS, View
+from jax_cann._device.views import BOOL, FLOAT32, FLOAT64, FLOATS, Shape, View
 
 _OF_NUMBERS = {"add": "ReduceSum", "multiply": "ProdDim", "maximum": "Amax", "minimum": "Amin"}
 _OF_BOOLS = {
@@ -126,30 +126,32 @@ def _arg_extremum(
     raise Unsupported("aclnn has no reduction with this body")
 
 
-def _reduce_window(b: Builder, op: ir.Operation, x: View, *rest: View) -> View:
-    """Only as JAX writes a running sum: one window as long as its axis, padded at one end."""
+def _running_axis(op: ir.Operation, shape: Shape) -> tuple[int, bool] | None:
+    """The axis, if each window runs from one end of it, and whether that is the far end."""
     window = reader.integers(op, "window_dimensions")
-    padding = np.array(reader.attribute(op, "padding", np.zeros((x.ndim, 2))))
-    steps = [
-        n
-        for name in ("window_strides", "base_dilations", "window_dilations")
-        for n in reader.integers(op, name)
-    ]
-    is_sum = (
-        _combiner(op) == "add" and rest[0].splat() == 0 and x.dtype == reader.dtype_of(op) != BOOL
-    )
-    if is_sum and x.ndim and x.shape == reader.shape_of(op) and set(steps) <= {1}:
-        axis = window.index(max(window))
-        n = x.shape[axis]
-        if (
-            math.prod(window) == window[axis] == n
-            and np.abs(padding).sum() == n - 1 == padding[axis].max()
-        ):
-            flipped = [axis] if padding[axis, 1] else []
-            terms = movement.reverse(b, accumulator(b, x), flipped)
-            sums = b.launch("Cumsum", terms, axis, shape=x.shape, dtype=terms.dtype)
-            return arithmetic.convert(b, movement.reverse(b, sums, flipped), x.dtype)
-    raise Unsupported("only a running sum is mapped to aclnn")
+    padding = np.array(reader.attribute(op, "padding", np.zeros((len(shape), 2)))).tolist()
+    for name in ("window_strides", "base_dilations", "window_dilations"):
+        if set(reader.integers(op, name)) - {1}:
+            return None
+    for axis, n in enumerate(shape):
+        for reverses in (False, True):
+            wanted = [[0, 0]] * len(shape)
+            wanted[axis] = [0, n - 1] if reverses else [n - 1, 0]
+            if math.prod(window) == window[axis] == n and padding == wanted:
+                return axis, reverses
+    return None
+
+
+def _reduce_window(b: Builder, op: ir.Operation, x: View, *rest: View) -> View:
+    is_sum = _combiner(op) == "add" and rest[0].splat() == 0
+    running = _running_axis(op, x.shape)
+    if not (is_sum and running and x.dtype == reader.dtype_of(op) != BOOL):
+        raise Unsupported("only a running sum is mapped to aclnn")
+    terms, axis = b.around(accumulator(b, x), running[0])
+    flipped = [axis] if running[1] else []
+    terms = movement.reverse(b, terms, flipped)
+    sums = b.launch("Cumsum", terms, axis, shape=terms.shape, dtype=terms.dtype)
+    return arithmetic.convert(b, b.reshape(movement.reverse(b, sums, flipped), x.shape), x.dtype)
 
 
 def _dot_general(b: Builder, op: ir.Operation, x: View, y: View) -> View:

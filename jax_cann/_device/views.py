@@ -113,6 +113,11 @@ class View(NamedTuple):
         steps = [1] * self.ndim if steps is None else steps
         return self.restride(shape, (a * b for a, b in zip(self.strides, steps, strict=True)), skip)
 
+    def at(self, axis: int, index: int) -> "View":
+        others = [i for i in range(self.ndim) if i != axis]
+        shape, strides = [self.shape[i] for i in others], [self.strides[i] for i in others]
+        return self.restride(shape, strides, index * self.strides[axis])
+
     def unbroadcast(self) -> "View":
         """With size 1 on every axis that only repeats."""
         shape = tuple(
