@@ -87,6 +87,19 @@ def test_fatrelu_mul_and_its_derivatives_are_correctly_rounded(shape, dtype):
         )
 
 
+@pytest.mark.parametrize("inclusive", [True, False])
+@pytest.mark.parametrize("threshold", [0.0, 2.0**-24, -1.0, 65504.0, 1e6, -1e6])
+def test_every_float16_gate_falls_on_its_side_of_the_threshold(threshold, inclusive):
+    gates = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    x = np.concatenate([gates, np.ones_like(gates)])
+    with np.errstate(over="ignore", invalid="ignore"):
+        limit = max(np.float16(threshold), -65504) if inclusive else np.float16(threshold)
+        expected = np.where(gates >= limit if inclusive else gates > limit, gates, 0)
+    for given in threshold, jnp.float32(threshold):  # Compiled in, and traced.
+        got = jc.fatrelu_mul(x, given, inclusive=inclusive)
+        np.testing.assert_array_equal(got, expected)
+
+
 LOSS_SHAPES = [
     ((33, 5), (33, 5)),  # Small, with more rows than one chain of additions.
     ((1000,), (1000,)),

@@ -1,14 +1,8 @@
 """To float32 and back. For bfloat16, integer operations do it at a third of XLA's cost."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-
-from jax_cann._cpu.arithmetic import fence
-from jax_cann._cpu.threads import prefers_few_operations
 
 
 def widen(x: Array) -> Array:
@@ -32,15 +26,3 @@ def narrow(y: Array, dtype: np.dtype, *, ties_to_even: bool = True) -> Array:
     bits = lax.bitcast_convert_type(y, jnp.uint32)
     half = 0x7FFF + ((bits >> 16) & 1) if ties_to_even else 0x8000
     return lax.bitcast_convert_type(((bits + half) >> 16).astype(jnp.uint16), jnp.bfloat16)
-
-
-def widened(formula: Callable[..., Array]) -> Callable[..., Array | None]:
-    """The CPU form of a short formula. It gains nothing in float16, which converts in one step."""
-
-    def form(*operands: Array, partitioned: bool, **params: Any) -> Array | None:
-        first = operands[0]
-        if first.dtype == jnp.float16 or prefers_few_operations(first.size):
-            return None
-        return narrow(fence(formula(*map(widen, operands), **params)), first.dtype)
-
-    return form

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jax_cann._cpu.arithmetic import at_most, edit_bits, horner
-from jax_cann._cpu.exponential import UNDERFLOW, exp_factors
+from jax_cann._cpu.exponential import UNDERFLOW, exp, exp_factors
 
 _LIMIT = math.sqrt(-UNDERFLOW)
 
@@ -42,8 +42,10 @@ def value(x: Array, dtype: np.dtype) -> Array:
 
 
 def slope(x: Array, dtype: np.dtype) -> Array:
-    scale, excess = _gaussian(at_most(jnp.abs(x), _LIMIT), dtype)
     at_zero = -2 / math.sqrt(math.pi)
+    if dtype.itemsize == 2:  # The square is exact.
+        return at_zero * exp(-at_most(x * x, -UNDERFLOW), dtype)
+    scale, excess = _gaussian(at_most(jnp.abs(x), _LIMIT), dtype)
     return scale * (at_zero + at_zero * excess)
 
 

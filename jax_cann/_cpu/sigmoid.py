@@ -18,8 +18,12 @@ def value(x: Array, dtype: np.dtype) -> Array:
 def slope(x: Array, dtype: np.dtype) -> Array:
     if prefers_few_operations(x.size):
         decay = jnp.exp(-jnp.abs(x))
+    elif dtype == jnp.float16:
+        # LLVM would take the absolute value before widening, which is slow. The slope is even, and
+        # beyond 40 no float16 tangent can lift it from 0.
+        decay = exp(at_least(at_most(x, 40.0), -40.0), dtype)
     else:
-        decay = exp(-at_most(jnp.abs(x), -UNDERFLOW), dtype)
+        decay = exp(at_least(-jnp.abs(x), UNDERFLOW), dtype)
     return decay / (
         1 + decay * (2 + decay)
     )  # Squaring `1 + decay` would double its rounding error.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,8 +14,7 @@ from jax.typing import ArrayLike
 
 from jax_cann._aclnn.custom_call import call
 from jax_cann._aclnn.kernel import Kernel
-from jax_cann._cpu import convert
-from jax_cann._cpu.threads import prefers_few_operations
+from jax_cann._cpu.fatrelu_mul import concatenated, widened
 from jax_cann._ops.arguments import as_array, check_real, compiled, promote, widen
 from jax_cann._primitive import Formula, Operator
 from jax_cann._route import Implementation
@@ -124,16 +124,6 @@ def _cotangent(x: Array, threshold: Array, dy: Array, *, inclusive: bool) -> Arr
     return jnp.concatenate(_cotangent_halves(x, threshold, dy, inclusive), -1)
 
 
-def _cotangent_on_cpu(*operands: Array, partitioned: bool, inclusive: bool) -> Array | None:
-    x = operands[0]
-    if prefers_few_operations(x.size):
-        return None
-    # XLA fuses a concatenation along a new axis. For the last one it stores and copies each half.
-    pairs = jnp.stack(_cotangent_halves(*map(convert.widen, operands), inclusive=inclusive), -2)
-    dx = convert.narrow(pairs, x.dtype).reshape(*pairs.shape[:-2], x.shape[-1])
-    return lax.optimization_barrier(dx)  # Fused into a scan's output, the loop would be scalar.
-
-
 def _jvp(operands: Sequence[Array], tangents: Sequence[Any], *, inclusive: bool) -> Array | None:
     dx = tangents[0]
     return None if dx is None else _tangent_p.bind(*operands, dx, inclusive=inclusive)
@@ -177,8 +167,10 @@ def _aclnn(x: Array, threshold: Array, *, partitioned: bool, inclusive: bool) ->
     return lax.slice_in_dim(y, 0, half, axis=-1)
 
 
-_tangent_p = Formula("fatrelu_mul_tangent", _tangent, cpu=convert.widened(_tangent))
-_cotangent_p = Formula("fatrelu_mul_cotangent", _cotangent, cpu=_cotangent_on_cpu)
+_tangent_p = Formula("fatrelu_mul_tangent", _tangent, cpu=partial(widened, _tangent))
+_cotangent_p = Formula(
+    "fatrelu_mul_cotangent", _cotangent, cpu=partial(concatenated, _cotangent_halves)
+)
 _tangent_p.def_jvp()
 _tangent_p.def_transpose(_cotangent_p)
 _cotangent_p.def_jvp()
@@ -193,7 +185,7 @@ _KERNEL = Kernel(
 fatrelu_mul_p = Operator(
     _KERNEL,
     _formula,
-    cpu=convert.widened(_formula),
+    cpu=partial(widened, _formula),
     aclnn=_aclnn,
     check=_check,
     params={"inclusive": True},
