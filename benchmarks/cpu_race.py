@@ -19,8 +19,8 @@ from cpu_cases import Case, Function
 
 HAVE_TORCH = importlib.util.find_spec("torch") is not None
 PEERS = ("stock JAX", "torch", "torch.compile")
-SAMPLE_SECONDS = 0.003
-PAUSE_SECONDS = 0.003  # Worker threads spin after a call, and would slow the next contender.
+SAMPLE_SECONDS = 0.005
+TORCH_SPIN_SECONDS = 0.025  # Its threads stay busy after a call, and would slow the next contender.
 
 Call = Callable[[], object]
 
@@ -122,10 +122,11 @@ def race(case: Case, peers: Peers, rounds: int) -> Result:
         call()
         repeats[name] = math.ceil(SAMPLE_SECONDS / _seconds_per_call(call, 1))
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    order = random.Random(0)
+    order = random.Random(case.name)
     for _ in range(rounds):
         for name in order.sample(list(calls), len(calls)):
-            time.sleep(PAUSE_SECONDS)
             calls[name]()  # Wakes its threads and fills the caches.
             samples[name].append(_seconds_per_call(calls[name], repeats[name]))
+            if name.startswith("torch"):
+                time.sleep(TORCH_SPIN_SECONDS)
     return Result(case, {name: statistics.median(times) for name, times in samples.items()})

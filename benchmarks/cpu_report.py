@@ -93,8 +93,8 @@ def draw_chart(results: list[Result], path: Path) -> None:
     panels[0].set_xticks(ticks, [f"{tick}x" for tick in ticks])
     panels[0].minorticks_off()
     panels[0].invert_yaxis()
-    panels[0].legend(title="against")
-    figure.supxlabel(f"Speed of jax_cann at about 4M elements, jax {jax.__version__}")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.supxlabel(f"Times faster that jax_cann is, at about 4M elements, jax {jax.__version__}")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jax_cann"}):
         figure.savefig(path, metadata={"Date": None})
     print(f"Drew {path}")
