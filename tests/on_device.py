@@ -4,6 +4,8 @@ import jax
 import numpy as np
 
 from jax_cann import _device
+from jax_cann._cli import simulate
+from processes import python
 
 
 def npu(index=0):
@@ -12,6 +14,11 @@ def npu(index=0):
 
 def put(tree, index=0):
     return jax.device_put(tree, npu(index))
+
+
+def in_a_new_process(code, devices=1, **env):
+    """What `code` prints, on the simulator."""
+    return python(code, env=simulate.environment(devices=devices) | env)
 
 
 def summary(fn, *args):

@@ -17,7 +17,7 @@ from jax_cann import _device
 from jax_cann._cli import simulate
 from jax_cann._cli.device_checks import checks
 from jax_cann._device import calls, operators, translate
-from on_device import assert_agrees, assert_same, npu, put, ramp, summary
+from on_device import assert_agrees, assert_same, in_a_new_process, npu, put, ramp, summary
 from processes import ROOT, python, run
 
 
@@ -41,7 +41,7 @@ def test_it_is_the_default_on_request_and_then_needs_no_cpu_back_end():
         y = jnp.sort(-jnp.arange(3.0))
         print(y.device, y.tolist())
     """
-    output = python(code, soc=simulator.A2, env={"JAX_PLATFORMS": "cann"})
+    output = in_a_new_process(code, JAX_PLATFORMS="cann")
     assert output == "cann:0 [-2.0, -1.0, -0.0]\n"
 
 
@@ -49,9 +49,9 @@ def test_it_is_the_default_on_request_and_then_needs_no_cpu_back_end():
     ("trouble", "reason"),
     [
         ("absent", "CANN was not found"),
-        ("corrupt", "cannot load"),
+        pytest.param("corrupt", "cannot load", marks=pytest.mark.slow),
         ("FAIL=aclInit:507000", "aclInit failed with code 507000"),
-        ("DEVICES=0", "no NPU|NO_DEVICE"),
+        pytest.param("DEVICES=0", "no NPU|NO_DEVICE", marks=pytest.mark.slow),
     ],
 )
 def test_without_a_working_cann_jax_runs_on_the_cpu_in_silence(trouble, reason, tmp_path):

@@ -11,8 +11,8 @@ from jax import lax
 
 import jax_cann as jc
 import simulator
-from on_device import npu, put, ramp, summary
-from processes import ROOT, python
+from on_device import in_a_new_process, npu, put, ramp, summary
+from processes import ROOT
 
 X = ramp(4, 6)
 
@@ -101,7 +101,7 @@ def test_a_chain_of_100_peaks_where_a_chain_of_3_does():
             jax.jit(chain)(jax.device_put(np.ones(1 << 14, "float32"), device)).block_until_ready()
             print(device.memory_stats()["peak_bytes_in_use"])
     """
-    short, long = map(int, python(code, soc=simulator.A2, devices=2).split())
+    short, long = map(int, in_a_new_process(code, devices=2).split())
     assert long == short
     assert 3 << 16 <= short < 5 << 16
 

@@ -14,8 +14,8 @@ import jax_cann as jc
 import simulator
 from jax_cann import _device
 from jax_cann._cli import simulate
-from on_device import npu, put, ramp
-from processes import assert_flat_over_100_000_calls, python, run
+from on_device import in_a_new_process, npu, put, ramp
+from processes import assert_flat_over_100_000_calls, run
 
 # JAX's fast path for a repeated call raises the second.
 DEVICE_ERROR = (jax.errors.JaxRuntimeError, ValueError)
@@ -66,6 +66,7 @@ def test_each_cann_call_fails_in_turn():
     )
 
 
+@pytest.mark.slow
 def test_each_call_of_the_first_use_fails_in_turn():
     code = """
         import jax, numpy as np, simulator
@@ -82,7 +83,7 @@ def test_each_call_of_the_first_use_fails_in_turn():
                     assert name in str(error) and "507000" in str(error), error
         print(attempt(), simulator.live()["streams"], simulator.misuses())
     """
-    assert python(code, soc=simulator.A2) == "[3.0, 3.0, 3.0] 1 []\n"
+    assert in_a_new_process(code) == "[3.0, 3.0, 3.0] 1 []\n"
 
 
 def test_a_fault_surfaces_on_the_array_that_it_spoiled():
@@ -127,7 +128,7 @@ def test_a_full_npu_empties_the_cache_and_then_raises():
                 print("RESOURCE_EXHAUSTED" in str(error), "out of memory" in str(error))
             print(x[-1], npu.memory_stats()["bytes_limit"] // MiB, simulator.misuses())
     """
-    assert python(code, soc=simulator.A2) == "1\nTrue True\n1 10 []\n"
+    assert in_a_new_process(code) == "1\nTrue True\n1 10 []\n"
 
 
 def test_eight_threads_on_two_npus():
@@ -151,11 +152,13 @@ def test_eight_threads_on_two_npus():
     np.testing.assert_array_equal(results, [np.arange(50) + 240] * 8)
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_100_000_calls():
     call = "y = jc.erfc(x) if i % 2 else x * 2.0; i % 1000 == 999 and np.asarray(y)"
     assert_flat_over_100_000_calls("cann", call)
 
 
+@pytest.mark.slow
 def test_a_fork_after_import_works_and_one_after_use_is_told_why_not():
     code = """
         import os, sys, warnings, jax, numpy as np, jax_cann as jc
@@ -177,7 +180,7 @@ def test_a_fork_after_import_works_and_one_after_use_is_told_why_not():
         in_a_child(lambda: np.asarray(x))
         print(x)
     """
-    assert python(code, soc=simulator.A2) == "[2. 2.]\nTrue\nTrue\n[3. 3.]\n"
+    assert in_a_new_process(code) == "[2. 2.]\nTrue\nTrue\n[3. 3.]\n"
 
 
 @pytest.mark.parametrize(("wait", "seconds"), [("y.block_until_ready()", 60), ("forever(y)", 0.1)])
@@ -207,7 +210,7 @@ def test_an_interrupt_ends_a_wait(wait, seconds):
         print(y, y + 1)
     """
     ready = wait.startswith("forever")  # That loop has waited for y.
-    assert python(code, soc=simulator.A2) == f"interrupted {ready}\n[2. 2.] [3. 3.]\n"
+    assert in_a_new_process(code) == f"interrupted {ready}\n[2. 2.] [3. 3.]\n"
 
 
 def test_exit_with_work_still_queued(tmp_path):

@@ -147,12 +147,12 @@ def run(seed):
         assert x.is_deleted() if i in donated else np.array_equal(x, original)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_random_program(seed):
     run(seed)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(40, 400))
+@pytest.mark.parametrize("seed", range(25, 400))
 def test_more_random_programs(seed):
     run(seed)
