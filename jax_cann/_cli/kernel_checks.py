@@ -26,7 +26,7 @@ Case = tuple[str, list[Any], dict[str, Any]]  # A label, the arrays, and keyword
 def checks(kernel: str, dtype: np.dtype) -> Iterator[Check]:
     name = kernel.removeprefix("inplace_")
     operator, reference = getattr(jax_cann, kernel), getattr(testing, name)
-    normal = functools.partial(np.random.default_rng(0).normal, 0, 2)
+    normal: Callable[..., Any] = functools.partial(np.random.default_rng(0).normal, 0, 2)
     for label, arrays, options in _CASES.get(name, _elementwise)(name, dtype, normal):
         args = [np.asarray(array).astype(dtype) for array in arrays]
         fn, expected = functools.partial(operator, **options), reference(*args, **options)
@@ -52,7 +52,8 @@ def _elementwise(name: str, dtype: np.dtype, normal: Callable[..., Any]) -> Iter
     yield "zeros and -1e-12", [[0.0, -0.0, -1e-12, 1e-12]], {}
     yield "inf and NaN", [_SPECIAL], {}
     if name in _TAILS:
-        yield "tail", [np.linspace(*_TAILS[name][dtype != np.float16], 64)], {}
+        start, stop = _TAILS[name][dtype != np.float16]
+        yield "tail", [np.linspace(start, stop, 64)], {}
 
 
 def _mse_loss_out(name: str, dtype: np.dtype, normal: Callable[..., Any]) -> Iterator[Case]:
@@ -87,7 +88,7 @@ def _fatrelu_mul(name: str, dtype: np.dtype, normal: Callable[..., Any]) -> Iter
 
 def _mapped_thresholds(dtype: np.dtype, x: np.ndarray) -> Check:
     def fn(x: Any, thresholds: Any, **options: Any) -> Any:
-        return jax.vmap(functools.partial(jax_cann.fatrelu_mul, **options))(x, thresholds)
+        return jax.vmap(lambda x, t: jax_cann.fatrelu_mul(x, t, **options))(x, thresholds)
 
     thresholds = np.array([-1, 0, 1], dtype)
     expected = np.stack(list(map(testing.fatrelu_mul, x, thresholds)))

@@ -105,7 +105,7 @@ def _groups(npu_count: int) -> Iterator[_Group]:
 def _run_group(group: _Group, saturates: bool) -> list[_Result]:
     if group.skipped:
         return [_Result(group.name, "-", "skipped", group.skipped)]
-    results = []
+    results: list[_Result] = []
     for check in group.checks:
         with jax.enable_x64(any(x.dtype == np.float64 for x in check.args)):
             results += _run_check(check, group, saturates)
