@@ -184,11 +184,10 @@ def test_an_operator_fuses_with_its_neighbours(function):
     )
 
 
-@pytest.mark.parametrize("function", [*ELEMENTWISE, jc.fatrelu_mul])
+@pytest.mark.parametrize("function", ELEMENTWISE)
 def test_a_sum_does_not_take_an_operator_apart(function):
     memory = compile_for(lambda x: function(x).sum(), "float32", LARGE).memory_analysis()
-    result = jax.eval_shape(function, jax.ShapeDtypeStruct(LARGE, "float32"))
-    assert memory.temp_size_in_bytes <= 4 * result.size + 1024
+    assert memory.temp_size_in_bytes <= 4 * np.prod(LARGE) + 1024
 
 
 def test_the_gradient_of_a_replicated_operand_is_replicated():

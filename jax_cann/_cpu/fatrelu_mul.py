@@ -7,7 +7,6 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jax_cann._cpu.arithmetic import fence
 from jax_cann._cpu.convert import narrow, widen
 from jax_cann._cpu.threads import prefers_few_operations
 
@@ -23,8 +22,7 @@ def widened(
         # The next float32 opens the same gates. Given a float16 value, LLVM would compare and
         # select in 16-bit lanes, which costs shuffles, and on short rows the vectors altogether.
         threshold = jnp.nextafter(threshold, -math.inf if inclusive else math.inf)
-    y = formula(widen(x), threshold, *tangents, inclusive=inclusive)
-    return narrow(fence(y) if y.dtype == x.dtype else y, x.dtype)
+    return narrow(formula(widen(x), threshold, *tangents, inclusive=inclusive), x.dtype)
 
 
 def concatenated(

@@ -27,7 +27,8 @@ _FEW_ROWS = 8  # So many rows are added pairwise in one loop, which evens out th
 _VECTOR = 16  # A shorter innermost loop is not vectorised.
 _CACHED = 2**16  # Fewer elements than these fit in one core's cache.
 _LIBRARY_LEAST = 4096  # The library takes no fewer elements,
-_LIBRARY_ROW = 16384  # and is fast and accurate on rows no longer than this.
+_LIBRARY_BEST = 512  # keeps up with memory on float32 rows no longer than this,
+_LIBRARY_ROW = 16384  # and is still fast and accurate on rows no longer than this.
 
 
 def sum_of_terms(
@@ -75,6 +76,8 @@ def _slabs_pay(operands: Sequence[Array], axes: tuple[int, ...]) -> bool:
         return not _compat.SUMS_ANY_ROW_LENGTH
     if along_memory:
         return len(axes) > 1 and _should_flatten(operands)
+    if operands[0].dtype.itemsize > 2 and _VECTOR <= shape[-1] <= size // rows <= _LIBRARY_BEST:
+        return False
     # Few rows add up to one, and threads that share an odd number of its elements use no vectors.
     return not (rows <= _FEW_ROWS and size // rows % 2 and _compat.SUMS_ANY_ROW_LENGTH)
 
