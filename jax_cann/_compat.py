@@ -27,6 +27,9 @@ if jaxlib.version.__version_info__ < _build.JAXLIB:
 # The value of `jit(inline=...)` that inlines while tracing, so that a jaxpr shows our primitives.
 INLINE_WHILE_TRACING: Any = getattr(getattr(jax, "Inline", None), "JAX_EARLY", True)
 
+# The class of arrays that hold data. Comparing with it is faster than `isinstance(x, jax.Array)`.
+ConcreteArray: Any = xla_client.ArrayImpl
+
 # Whether XLA's CPU library sums across rows of one element, or of very many, in vectors.
 SUMS_ANY_ROW_LENGTH = jaxlib.version.__version_info__ >= (0, 12)
 # Whether XLA shares a loop over a few thousand elements among CPU threads.

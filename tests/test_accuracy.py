@@ -15,7 +15,7 @@ import scipy.special
 import jax_cann as jc
 
 HALVES = ("bfloat16", "float16")
-SMALL = 4096  # An array this small may take another form than a large one.
+SMALL = 256  # An array this small may take another form than a large one.
 
 KNEE = float(Fraction("1.769") / Fraction("0.7071"))
 CURVE = 0.1444 * 0.7071**2
@@ -144,7 +144,10 @@ def test_a_tangent_is_multiplied_in_before_rounding(name, dtype):
         *(((10**7,), dtype) for dtype in ("float32", *HALVES)),
         *(((100_003, 16), dtype) for dtype in ("float32", *HALVES)),
         *(((251, 16_411), dtype) for dtype in ("float32", *HALVES)),
-        *((shape, "float32") for shape in [(10**7, 1), (10**6, 3), (8191, 512), (1021, 1024), (63, 40_000)]),
+        *(
+            (shape, "float32")
+            for shape in [(10**7, 1), (10**6, 3), (8191, 512), (1021, 1024), (63, 40_000)]
+        ),
         *((shape, "float32") for shape in [(7, 20_000), (31, 100), (1000, 4), (4001,), (255, 255)]),
     ],
     ids=str,

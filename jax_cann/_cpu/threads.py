@@ -4,12 +4,11 @@ from typing import Any
 
 from jax_cann import _compat
 
-_WORTH_A_THREAD = 2**16  # From here on, XLA shares a loop of few operations among threads too.
+# XLA runs a program of under 1000 operations on the caller's thread. Older versions also share a
+# loop among threads from 2000 elements or so, unless it has fewer operations than it moves bytes.
+_WORTH_A_THREAD = 2**16 if _compat.SPLITS_SMALL_LOOPS else 2**9
 
 
 def prefers_few_operations(size: Any) -> bool:
-    """Whether a loop over `size` elements should have no more operations than it moves bytes.
-
-    Older versions of XLA share any other loop among threads from 2000 elements or so.
-    """
-    return _compat.SPLITS_SMALL_LOOPS and isinstance(size, int) and size < _WORTH_A_THREAD
+    """Whether, on `size` elements, a longer formula would wake a thread and a short one not."""
+    return isinstance(size, int) and size < _WORTH_A_THREAD

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jax_cann._compat import INLINE_WHILE_TRACING
+from jax_cann._compat import INLINE_WHILE_TRACING, ConcreteArray
 from jax_cann._primitive import FLOAT_DTYPES
 from jax_cann._route import check_implementation
 
@@ -18,7 +18,7 @@ _ARRAY_TYPES = (Array, np.ndarray, np.generic, int, float, complex)
 
 def as_array(name: str, x: Any) -> Any:
     """`x` as something that `jax.jit` takes for one array."""
-    if isinstance(x, _ARRAY_TYPES):
+    if type(x) is ConcreteArray or isinstance(x, _ARRAY_TYPES):
         return x
     if hasattr(x, "__jax_array__"):
         return x.__jax_array__()

@@ -11,6 +11,7 @@ from jax import Array
 
 from jax_cann._aclnn.custom_call import call_elementwise
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._compat import ConcreteArray
 from jax_cann._cpu import convert
 from jax_cann._cpu.arithmetic import fence
 from jax_cann._cpu.threads import prefers_few_operations
@@ -93,10 +94,13 @@ class Elementwise:
 
         self._name, self._inplace_name = kernel.name, f"inplace_{kernel.name}"
         self._plain = compiled(self._bind, self._name)
+        self._default = self._plain(None)
         self._aliasing = compiled(self._bind_inplace, self._inplace_name)
         self._donating = compiled(self._bind_inplace, self._inplace_name, donate_argnums=0)
 
     def __call__(self, x: Any, implementation: Implementation) -> Array:
+        if implementation is None and type(x) is ConcreteArray:  # Saves a tenth of a tiny call.
+            return self._default(x)
         return self._plain(implementation)(as_array(self._name, x))
 
     def inplace(self, x: Any, implementation: Implementation) -> Array:
