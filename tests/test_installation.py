@@ -156,3 +156,12 @@ def test_another_library_initialised_cann_first(tmp_path, combined):
     runtime = home / "lib64" / ("libascendcl.so" if combined else "libacl_rt.so")
     env = {"ASCEND_HOME_PATH": str(home), "JAX_CANN_SIMULATOR_DEVICES": "2"}
     assert python(code, runtime, env=env) == "[1. 1.] [1. 1.]\nTrue\n0 0\n"
+
+
+def test_work_on_the_second_npu_leaves_the_first_alone(tmp_path):
+    code = """
+        import jax, numpy as np, jax_cann as jc
+        print(jc.erfc(jax.device_put(np.zeros(2, "float32"), jax.devices("cann")[1])) + 1)
+    """
+    assert python(code, soc=simulator.A2, devices=2, trace=tmp_path / "trace") == "[2. 2.]\n"
+    assert {call.get("device", 1) for call in simulator.read_trace(tmp_path / "trace")} == {1}

@@ -109,6 +109,11 @@ ContextScope::~ContextScope() {
   if (--process.threads_in_scope == 0) process.idle.notify_all();
 }
 
+int NpuInUse() {
+  auto lock = LockInitialised();
+  return TheProcess().contexts.empty() ? 0 : TheProcess().contexts.begin()->first;
+}
+
 bool Saturates(int ordinal) {
   ContextScope scope(ordinal);
   aclrtFloatOverflowMode mode;

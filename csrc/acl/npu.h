@@ -24,6 +24,9 @@ class ContextScope {
   aclrtContext previous_ = nullptr;
 };
 
+// An NPU that already has our context, or else 0.
+int NpuInUse();
+
 // Whether the NPU clamps overflows and has no inf or NaN.
 bool Saturates(int ordinal);
 

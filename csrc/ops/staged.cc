@@ -142,8 +142,8 @@ XLA_FFI_Handler* StagedHandler(size_t index) {
 
 void Probe(const Kernel& kernel, std::vector<DeviceArray> operands, DeviceArray result,
            std::vector<int64_t> attributes) {
-  WithDeviceMemory(0, kernel, std::move(operands), std::move(result), std::move(attributes),
-                   [&](Call call) {
+  WithDeviceMemory(NpuInUse(), kernel, std::move(operands), std::move(result),
+                   std::move(attributes), [&](Call call) {
                      call.mode = Mode::kProbe;
                      kernel.Launch(call);
                    });

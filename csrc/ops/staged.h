@@ -9,7 +9,7 @@ namespace jax_cann {
 // The handler of Kernel::All()[index].
 XLA_FFI_Handler* StagedHandler(size_t index);
 
-// Throws unless phase 1 accepts this call on NPU 0. The arrays' `data` is ignored.
+// Throws unless phase 1 accepts this call. The arrays' `data` is ignored.
 void Probe(const Kernel& kernel, std::vector<DeviceArray> operands, DeviceArray result,
            std::vector<int64_t> attributes);
 
