@@ -8,7 +8,7 @@ from typing import Any, cast
 import jax
 import jaxlib.version
 import numpy as np
-from jax._src import xla_bridge
+from jax._src import callback, debugging, xla_bridge
 from jax._src.interpreters import mlir as private_mlir
 from jax.core import ShapedArray
 from jax.interpreters import mlir
@@ -83,6 +83,40 @@ def register_platform(name: str, load_plugin: Callable[[], object]) -> None:
     for primitive, entry in private_mlir._platform_specific_lowerings["cpu"].items():
         if primitive.name in ("eig", "eigh", "geqp3", "hessenberg", "schur", "tridiagonal"):
             private_mlir._platform_specific_lowerings[name][primitive] = entry
+
+
+def register_callbacks(platform: str, index_of: Callable[[Any], int]) -> None:
+    """Lowers Python callbacks as for the CPU, but with `index_of(function)` as their indices."""
+
+    class Functions(list):
+        """JAX appends a function, and takes the length less one for its index."""
+
+        def append(self, function: Any) -> None:
+            super().append(function)
+            self.last_index = index_of(function)
+
+        def __len__(self) -> int:
+            return self.last_index + 1
+
+    def lower(rule: Callable[..., Any], ctx: Any, *operands: Any, **params: Any) -> Any:
+        functions = Functions()
+        ctx.module_context.add_keepalive(functions)
+        module = ctx.module_context.replace(
+            platforms=("cpu",), backend=_host_client(), host_callbacks=functions
+        )
+        as_for_cpu = ctx.replace(module_context=module, platforms=None)
+        results = rule(as_for_cpu, *operands, **params)
+        ctx.tokens_out = as_for_cpu.tokens_out
+        return results
+
+    for primitive, rule in (
+        (callback.pure_callback_p, callback.pure_callback_lowering),
+        (callback.io_callback_p, callback.io_callback_lowering),
+        (debugging.debug_callback_p, debugging.debug_callback_lowering),
+        (debugging.debug_print_p, debugging.debug_print_lowering_rule),
+    ):
+        cann_rule = functools.partial(lower, rule)
+        private_mlir.register_lowering(primitive, cann_rule, platform=platform, cacheable=False)
 
 
 def assigned_devices(options: bytes, device_count: int) -> tuple[int, int, bytes]:

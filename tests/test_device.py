@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.errors import JaxRuntimeError
+from jax.experimental import io_callback
 
 import jax_cann as jc
 import simulator
@@ -224,12 +225,46 @@ def test_an_unknown_custom_call_is_refused_even_with_no_result():
         jax.jit(fn)(put(ramp(4)))
 
 
-@pytest.mark.parametrize(
-    "callback", [lambda x: jax.debug.print("{}", x), lambda x: jax.pure_callback(abs, x, x)]
-)
-def test_a_python_callback_is_refused(callback):
-    with pytest.raises((NotImplementedError, ValueError), match="cann"):
-        jax.jit(callback)(put(ramp(4)))
+@pytest.mark.parametrize("ordered", [False, True])
+def test_callbacks_run_in_loops_and_branches_though_nothing_uses_them(ordered):
+    seen = []
+
+    def note(x):
+        io_callback(lambda x: seen.append(x.tolist()), None, x, ordered=ordered)
+
+    @jax.jit
+    def program(x):
+        lax.fori_loop(0, 2, lambda i, _: note(x[::-1] * i), None)
+        lax.cond(x[0] > 1, lambda: note(x), lambda: note(-x))
+        lax.while_loop(lambda y: (note(y), y < 2)[1], lambda y: y + 1, x[0])
+        return x
+
+    for _ in range(2):
+        program(put(np.float32([1, 2])))
+    jax.effects_barrier()
+    assert seen == [[0, 0], [2, 1], [-1, -2], 1, 2] * 2
+
+
+def test_a_pure_callback_and_debug_print(capsys):
+    @jax.jit
+    def program(x):
+        jax.debug.print("first {}", x[0, 0])
+        return jax.pure_callback(np.sort, x.T, x.T) + 1
+
+    x = np.float32([[3, 1], [2, 5], [0, 4]])
+    with _device.host_fallback("error"):
+        np.testing.assert_array_equal(program(put(x)), np.sort(x.T) + 1)
+    jax.effects_barrier()
+    assert capsys.readouterr().out == "first 3.0\n"
+
+
+def test_an_exception_in_a_callback_reaches_the_caller():
+    def fail(x):
+        raise KeyError("from the callback")
+
+    with pytest.raises(JaxRuntimeError, match="from the callback"):
+        jax.jit(lambda x: jax.pure_callback(fail, x, x))(put(ramp(4)))
+    np.testing.assert_array_equal(put(ramp(4)) + 1, ramp(4) + 1)
 
 
 def test_the_transformer_trains_as_on_the_cpu():

@@ -2,6 +2,7 @@
 
 from jax_cann import _compat, _native
 from jax_cann._aclnn import search
+from jax_cann._device import callbacks
 from jax_cann._device.compiler import STABLEHLO_VERSION, Summary, compile_program, summarise
 from jax_cann._device.host import HostFallbackWarning, host_fallback
 from jax_cann._device.operators import available_operators
@@ -19,6 +20,7 @@ __all__ = [
 def initialize() -> None:
     """Tells JAX about the platform. JAX calls this, as the `jax_plugins` entry point."""
     _compat.register_platform("cann", _load_plugin)
+    _compat.register_callbacks("cann", callbacks.register)
 
 
 def _load_plugin() -> object:

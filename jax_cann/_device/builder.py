@@ -171,10 +171,11 @@ class Builder:
         operands: Sequence[View],
         results: Sequence[tuple[Shape, np.dtype]],
         build: Callable[[], HostFunction],
+        kind: type[OnHost] = OnHost,
     ) -> list[View]:
         outs = [View.new(dtype, shape) for shape, dtype in results]
         reads = list(dict.fromkeys(x.storage for x in operands if not x.is_constant))
-        self.steps.append(OnHost(reads, [x.storage for x in outs], description, operands, build))
+        self.steps.append(kind(reads, [x.storage for x in outs], description, operands, build))
         return outs
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from jaxlib.mlir import ir
 
 from jax_cann import _native
-from jax_cann._device import reader
+from jax_cann._device import callbacks, reader
 from jax_cann._device.operators import Unsupported
 from jax_cann._device.steps import CustomCall
 from jax_cann._device.views import BOOL, View
@@ -46,6 +46,8 @@ def _custom_call(b: "Translator", op: ir.Operation, *operands: View) -> list[Vie
     target = reader.attribute(op, "call_target_name").value
     if target in _KERNELS:
         return [_kernel(b, op, target, operands)]
+    if target in callbacks.TARGETS:
+        return callbacks.rule(b, op, *operands)
     if target in _ANNOTATIONS:
         return list(operands)
     if target.startswith(_ON_HOST):
@@ -58,8 +60,8 @@ def _custom_call(b: "Translator", op: ir.Operation, *operands: View) -> list[Vie
 
 def _kernel(b: "Translator", op: ir.Operation, target: str, operands: tuple[View, ...]) -> View:
     names, in_place = _KERNELS[target]
-    config = reader.attribute(op, "mhlo.backend_config") or reader.attribute(op, "backend_config")
-    if len(op.results) != 1 or not operands or not all(name in (config or ()) for name in names):
+    config = reader.backend_config(op)
+    if len(op.results) != 1 or not operands or not all(name in config for name in names):
         raise NotImplementedError(
             f"The custom call {target} is malformed. Call it through jax_cann."
         )

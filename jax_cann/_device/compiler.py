@@ -53,9 +53,7 @@ class _Plan:
             for step in steps
             if isinstance(step, Launch | CustomCall)
         )
-        return Summary(
-            tuple(launches), tuple(s.description for s in steps if isinstance(s, OnHost))
-        )
+        return Summary(tuple(launches), tuple(s.description for s in steps if type(s) is OnHost))
 
 
 def _check_one_device(count: int) -> None:

@@ -140,3 +140,8 @@ def formulas(block: ir.Block) -> list[str]:
         if len(op.results) == 1 and sum(map(len, operands)) < 200:
             known[op.results[0]] = f"{name}({','.join(operands)})"
     return operands
+
+
+def backend_config(op: ir.Operation) -> Any:
+    """The attributes of an FFI custom call, by name."""
+    return attribute(op, "mhlo.backend_config") or attribute(op, "backend_config") or {}

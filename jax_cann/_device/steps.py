@@ -47,6 +47,10 @@ class OnHost(Step):
     build: Callable[[], HostFunction]
 
 
+class Callback(OnHost):
+    """The user's Python function. It is no fallback, and runs even if its results are unused."""
+
+
 class Assign(Step):
     """Each of `writes` comes to share the memory of one of `reads`."""
 
@@ -74,10 +78,10 @@ class Case(Step):
 def eliminate_dead(
     steps: Sequence[Step], wanted: Iterable[Storage]
 ) -> tuple[list[Step], set[Storage]]:
-    """The steps that `wanted` depends on, and the memory that they need from elsewhere."""
+    """The steps that `wanted` and the callbacks depend on, and the memory that they are given."""
     live, kept = set(wanted), []
     for step in reversed(steps):
-        if not live.isdisjoint(step.writes):
+        if not live.isdisjoint(step.writes) or any(isinstance(s, Callback) for s in walk([step])):
             live.difference_update(step.writes)
             live.update(step.reads)
             kept.append(step)
