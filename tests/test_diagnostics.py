@@ -73,7 +73,7 @@ def test_selftest_passes_on_each_chip(soc, tmp_path):
 
 
 def test_selftest_catches_wrong_kernels_and_only_those(tmp_path):
-    wrong = {"JAX_CANN_SIMULATOR_WRONG": "aclnnSigmoid,aclnnTanh"}
+    wrong = {"JAX_CANN_SIMULATOR_WRONG": "aclnnSigmoid,aclnnTanh", "JAX_PLATFORMS": "cann"}
     report = tmp_path / "report.json"
     output = cli("selftest", "--json", report, soc=simulator.A2, env=wrong, status=1)
     assert "FAILED on the staged route: sigmoid float32: values" in output

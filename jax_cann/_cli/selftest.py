@@ -72,6 +72,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_all(found: environment.Environment) -> Iterator[_Result]:
+    jax.config.update("jax_platforms", "cpu,cann")  # Whatever JAX_PLATFORMS says, both are needed.
     groups = list(_groups(len(jax.devices("cann"))))
     print(_ROW.format(*_HEADER))
     for number, group in enumerate(groups, 1):
