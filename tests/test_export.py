@@ -134,6 +134,7 @@ def test_the_persistent_cache_keeps_the_routes_apart(tmp_path):
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # Or a program holds local paths.
     directory = STORED / importlib.metadata.version("jax_cann")
     directory.mkdir(parents=True, exist_ok=True)
     for case in CASES:
