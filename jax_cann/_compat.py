@@ -1,7 +1,6 @@
 """Everything that depends on JAX's version or on its private modules."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -54,9 +53,7 @@ def is_partitioned(ctx: mlir.LoweringRuleContext) -> bool:
     """Whether XLA may split these arrays over devices. Inside a full `shard_map` it may not."""
     axes = ctx.module_context.axis_context
     if isinstance(axes, mlir.SPMDAxisContext):
-        return (
-            math.prod(n for name, n in axes.mesh.shape.items() if name not in axes.manual_axes) > 1
-        )
+        return any(n > 1 for name, n in axes.mesh.shape.items() if name not in axes.manual_axes)
     return axes.num_devices > 1
 
 

@@ -11,7 +11,7 @@ from jax_cann._aclnn.kernel import npu_obstacle
 
 @dataclasses.dataclass
 class Environment:
-    """`obstacle` says why no NPU can be used. The fields after it are what was learnt before."""
+    """`obstacle` says why no NPU can be used. A field that could not be found out stays empty."""
 
     versions: dict[str, str]
     obstacle: str | None

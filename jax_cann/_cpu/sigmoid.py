@@ -24,6 +24,5 @@ def slope(x: Array, dtype: np.dtype) -> Array:
         decay = exp(at_least(at_most(x, 40.0), -40.0), dtype)
     else:
         decay = exp(at_least(-jnp.abs(x), UNDERFLOW), dtype)
-    return decay / (
-        1 + decay * (2 + decay)
-    )  # Squaring `1 + decay` would double its rounding error.
+    # Squaring `1 + decay` would double its rounding error.
+    return decay / (1 + decay * (2 + decay))

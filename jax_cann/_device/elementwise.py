@@ -13,9 +13,8 @@ from jax_cann._device.views import FLOATS, View
 
 def _plain(function: Callable[..., View]) -> reader.Rule:
     def rule(b: Builder, op: ir.Operation, *operands: View) -> View:
-        shape = reader.shape_of(
-            op
-        )  # The bounds of a clamp and the mask of a select may be scalars.
+        # The bounds of a clamp and the mask of a select may be scalars.
+        shape = reader.shape_of(op)
         return function(b, *(x if x.shape == shape else x.broadcast(shape) for x in operands))
 
     return rule
