@@ -37,7 +37,7 @@ def sources(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
 def test_the_example_runs_on_every_route(sources, kind, tmp_path):
-    python = clean_environment(tmp_path, f"jax_cann[examples] @ {sources[kind]}")
+    python = clean_environment(tmp_path, sources[kind], "scikit-learn")
     example = [python, shutil.copy(ROOT / "examples/train_digits.py", tmp_path), "--epochs", 2]
     simulate = [python, "-m", "jax_cann", "simulate", "--"]
     assert "held-out accuracy" in call(*example, cwd=tmp_path)

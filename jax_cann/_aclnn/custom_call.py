@@ -75,8 +75,8 @@ def _rowwise_attributes(avals: Sequence[Any]) -> dict[str, mlir.ir.Attribute]:
         "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(len(batch))})
     }
     sizes = [*batch, *(aval.shape[-1] for aval in avals)]
-    if any(map(jax.export.is_symbolic_dim, sizes)):
-        return attributes  # A rule spells out its sizes.
+    if any(jax.export.is_symbolic_dim(size) or size >= 2**31 for size in sizes):
+        return attributes  # A rule spells out its sizes, and Shardy reads them as int32.
     # Shardy names its factors i, j, ..., z, z_1, z_2, ...
     factors = [chr(ord("i") + n) if n < 18 else f"z_{n - 17}" for n in range(len(sizes))]
     shared, own = factors[: len(batch)], factors[len(batch) :]
