@@ -51,6 +51,7 @@ def test_doctor_tells_what_each_chip_runs(soc, overflow, rows):
     assert "Convert the input to float32" in output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", ["aclInit", "aclrtSetDevice", "aclrtCreateStream"])
 def test_doctor_reports_a_failing_npu(call):
     output = cli("doctor", soc=simulator.A2, env={"JAX_CANN_SIMULATOR_FAIL": f"{call}:507000"})
@@ -72,6 +73,7 @@ def test_selftest_passes_on_each_chip(soc, tmp_path):
     assert {case.entry_point for case in CASES if case.chip == soc} <= called
 
 
+@pytest.mark.slow
 def test_selftest_catches_wrong_kernels_and_only_those(tmp_path):
     wrong = {"JAX_CANN_SIMULATOR_WRONG": "aclnnSigmoid,aclnnTanh", "JAX_PLATFORMS": "cann"}
     report = tmp_path / "report.json"

@@ -34,7 +34,9 @@ def test_training_beats_the_baseline(on_the_cpu):
     assert baseline < 15
 
 
-@pytest.mark.parametrize("soc", ["Ascend910B3", "Ascend950PR_9599"])
+@pytest.mark.parametrize(
+    "soc", ["Ascend910B3", pytest.param("Ascend950PR_9599", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("route", ["aclnn", "device"])
 def test_training_gives_the_same_curve_on_the_npu(on_the_cpu, route, soc):
     script = EXAMPLES / "train_digits.py"

@@ -10,10 +10,19 @@ import jax
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 
 import jax_cann as jc
 from cases import PRIMITIVES, assert_close
+
+
+class PytreeTypes:
+    def __contains__(self, cls):
+        return jax.tree_util.default_registry.is_node(cls)
+
+
+# Flax, up to 0.12.12 at least, imports this private name, which jax 0.12.2 no longer has.
+vars(jax._src.tree_util).setdefault("_registry", PytreeTypes())
+nnx = importlib.import_module("flax.nnx")
 
 activations = pytest.mark.parametrize(
     "case", [case for case in PRIMITIVES if case.function != "mse_loss_out"], ids=str

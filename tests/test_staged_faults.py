@@ -50,6 +50,7 @@ def test_each_cann_call_fails_in_turn(case):
     assert "aclrtMalloc" not in seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     "aclInit aclrtGetDeviceCount aclrtSetDevice aclrtGetCurrentContext aclrtCreateStream"  # noqa: SIM905
