@@ -9,7 +9,7 @@ from jax_cann import _native
 from jax_cann._aclnn import custom_call, search
 
 _PARAM_INVALID = 161002
-_NO_CANN_CALL = 0
+_NO_CANN_CALL = 0  # The code of a missing symbol.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Kernel:
             target = custom_call.target(self.name)
             _native.probe(target, dtype.name, self.operand_shapes, self.result_shape)
         except _native.CannError as error:
-            if not means_no_kernel(error):
+            if error.code != _NO_CANN_CALL and not means_no_kernel(error):
                 raise RuntimeError(f"{self.name}: {error}") from None
             other_dtype = error.code == _PARAM_INVALID and dtype != np.float32
             advice = "Convert the input to float32." if other_dtype else self.advice
@@ -50,8 +50,8 @@ class Kernel:
 
 
 def means_no_kernel(error: _native.CannError) -> bool:
-    """Whether a probe met a missing symbol, a refused dtype, or one of ACLNN_ERR_INNER_*."""
-    return error.code in (_NO_CANN_CALL, _PARAM_INVALID) or error.code // 1000 == 561
+    """Whether phase 1 refused the dtype, or failed with one of ACLNN_ERR_INNER_*."""
+    return error.code == _PARAM_INVALID or error.code // 1000 == 561
 
 
 def npu_obstacle() -> str | None:

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from jax_cann import _native
+from jax_cann._aclnn.kernel import means_no_kernel
 from jax_cann._device.views import BOOL, FLOAT32, FLOATS, INT32, INT64, Shape, Storage, View
 
 MAX_RANK = 8
 
-_PARAM_INVALID = 161002
 _KEEP_DTYPE = 0  # aclnnMatmul's cubeMathType. The others may round float32 to HF32 or float16.
 _FLOOR = 2  # aclnnDivMod's mode. On most chips "trunc" divides integers in float32.
 
@@ -240,7 +240,7 @@ def obstacle(name: str, dtype: np.dtype, result: np.dtype, ordinal: int) -> str 
     try:
         _native.probe_operator(ordinal, f"aclnn{name}", arguments)
     except _native.CannError as error:
-        if error.code != _PARAM_INVALID and error.code // 1000 != 561:  # ACLNN_ERR_INNER_*
+        if not means_no_kernel(error):
             raise
         return f"aclnn{name} has no kernel for {dtype} on {_native.soc_name()} (code {error.code})"
     return None
