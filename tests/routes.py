@@ -47,7 +47,7 @@ class Route:
         if self is JNP:
             assert count == 0
         else:
-            assert count > 0 if launches is None else count == launches
+            assert count > 0 if launches is None else count == launches, f"{count} launches"
 
     @contextlib.contextmanager
     def running(self, case, launches=1):

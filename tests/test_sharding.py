@@ -43,6 +43,7 @@ def with_gradients(operator):
 
 
 def check(case, args, value, gradients):
+    jax.block_until_ready((value, gradients))  # Reading an array waits for only one replica.
     assert_close(value, case.reference(*args), args[0].dtype)
     for actual, expected in zip(gradients, case.gradients(1.0, *args), strict=True):
         assert_close(actual, expected, args[0].dtype)
@@ -88,7 +89,7 @@ def test_vmap_over_a_sharded_axis(route, kind, case):
     with jax.set_mesh(mesh), route.running(case, launches=2):
         sharded = [put(np.stack(column), mesh, "rows") for column in zip(*members, strict=True)]
         assert not MOVES_ROWS.search(fn.lower(*sharded).compile().as_text())
-        results = jax.device_get(fn(*sharded))
+        results = jax.device_get(jax.block_until_ready(fn(*sharded)))
     for i, args in enumerate(members):
         check(case, args, results[0][i], [gradient[i] for gradient in results[1]])
 
@@ -150,7 +151,7 @@ def test_replicated_operand_gets_its_gradient_summed(route, transform):
         return lax.psum(route.fatrelu_mul(x, threshold).sum(), "d")
 
     with jax.set_mesh(mesh):
-        value, gradient = transform(jax.value_and_grad(loss))(target, x)
+        value, gradient = jax.block_until_ready(transform(jax.value_and_grad(loss))(target, x))
         assert_close(value, 30)
         assert_close(gradient, [-8, -12])
         x, thresholds = put(np.float32([1, 2, 3, 4]), mesh), put(np.float32([0, 1.5]), mesh, "d")
