@@ -61,11 +61,12 @@ def minimax(x: np.ndarray, y: np.ndarray, weight: np.ndarray, degrees: tuple[int
 
 def fits() -> Iterator[tuple[str, Fit]]:
     """Each fit under its name in the source. The weights make the errors relative to the result."""
-    f = nodes(-0.5, 0.5)
-    yield "exponential._EXP2", minimax(f, (2**f - 1) / f, np.abs(f) / 2**f, (3, 0))
+    r = nodes(-0.5, 0.5) * math.log(2)
+    yield "exponential._COARSE", minimax(r, np.expm1(-r) / r, np.abs(r) * np.exp(r), (3, 0))
+    yield "exponential._FINE", minimax(r, (np.expm1(-r) + r) / r**2, r**2 * np.exp(r), (4, 0))
 
-    r = f * math.log(2)
-    yield "exponential._EXPM1", minimax(r, (np.expm1(r) - r) / r**2, r**2 / np.exp(r), (4, 0))
+    # e**-r = (even - r) / (even + r) for even = r coth(r / 2), a function of r**2.
+    yield "exponential._EVEN", minimax(r**2, r / np.tanh(r / 2), np.abs(r) / 2, (1, 0))
 
     a = nodes(0, ERFC_ZERO_FLOAT16)
     # Results below 2**-14 are subnormal in float16, and have fewer digits to get right.

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 
@@ -35,7 +34,9 @@ def horner(x: Array, coefficients: Sequence[float]) -> Array:
     return result
 
 
-def edit_bits(x: Array, *, keep: int, set_to_one: int = 0) -> Array:
-    """The float32 `x` with only the bits of `keep`, and those of `set_to_one` added."""
-    bits = lax.bitcast_convert_type(x, jnp.uint32) & np.uint32(keep) | np.uint32(set_to_one)
+def bits_of(x: Array) -> Array:
+    return lax.bitcast_convert_type(x, jnp.uint32)
+
+
+def from_bits(bits: Array) -> Array:
     return lax.bitcast_convert_type(bits, jnp.float32)

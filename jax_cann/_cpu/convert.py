@@ -4,6 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jax_cann._cpu.arithmetic import bits_of, from_bits
+
 
 def widen(x: Array) -> Array:
     """`x` in the dtype that it is computed in."""
@@ -11,7 +13,7 @@ def widen(x: Array) -> Array:
         return x.astype(jnp.float32) if x.dtype == jnp.float16 else x
     # XLA may cancel a conversion against an earlier one, and so let in a NaN that `narrow` breaks.
     bits = lax.bitcast_convert_type(x, jnp.uint16).astype(jnp.uint32)
-    return lax.bitcast_convert_type(bits << 16, jnp.float32)
+    return from_bits(bits << 16)
 
 
 def narrow(y: Array, dtype: np.dtype, *, ties_to_even: bool = True) -> Array:
@@ -23,6 +25,6 @@ def narrow(y: Array, dtype: np.dtype, *, ties_to_even: bool = True) -> Array:
     """
     if dtype != jnp.bfloat16:
         return y.astype(dtype)
-    bits = lax.bitcast_convert_type(y, jnp.uint32)
+    bits = bits_of(y)
     half = 0x7FFF + ((bits >> 16) & 1) if ties_to_even else 0x8000
     return lax.bitcast_convert_type(((bits + half) >> 16).astype(jnp.uint16), jnp.bfloat16)

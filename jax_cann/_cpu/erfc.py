@@ -1,4 +1,4 @@
-"""erfc and its slope in float32, accurate enough for a result in `dtype`.
+"""erfc and its slope in float32, accurate enough for a result in the dtype of `x`.
 
 For `a = |x|`, `erfc(a) = exp(-a**2) erfcx(a)`. One rational function covers erfcx on the whole
 range, so there is no branch, and `erfc(-a) = 2 - erfc(a)`.
@@ -7,13 +7,13 @@ range, so there is no branch, and `erfc(-a) = 2 - erfc(a)`.
 import math
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jax_cann._cpu.arithmetic import at_most, edit_bits, horner
-from jax_cann._cpu.exponential import UNDERFLOW, exp, exp_factors
+from jax_cann._cpu import exponential
+from jax_cann._cpu.arithmetic import at_most, bits_of, from_bits, horner
+from jax_cann._cpu.convert import widen
 
-_LIMIT = math.sqrt(-UNDERFLOW)
+_LIMIT = math.sqrt(exponential.UNDERFLOW)
 
 # Numerator and denominator of erfcx(a),
 _COARSE = {
@@ -27,29 +27,34 @@ _FINE = (
 )
 
 
-def value(x: Array, dtype: np.dtype) -> Array:
-    a = at_most(jnp.abs(x), _LIMIT)
-    scale, excess = _gaussian(a, dtype)
-    p, q = _COARSE.get(dtype.name, _FINE)
-    ratio = horner(a, p) / horner(a, q)
-    # Given a select here, LLVM would round both of its arms to `dtype`.
-    sign = edit_bits(x, keep=0x8000_0000, set_to_one=0x3F80_0000)
-    if dtype.name in _COARSE:  # XLA would store the quotient if it had a second use.
-        return (1 - sign) + (sign * scale) * (ratio * (1 + excess))
+def value(x: Array) -> Array:
+    wide = widen(x)
+    a = at_most(jnp.abs(wide), _LIMIT)
+    # Given a select here, LLVM would round both of its arms. One place down, the sign bit is 2.0.
+    sign = bits_of(wide) & jnp.uint32(0x8000_0000)
+    offset = from_bits(sign >> 1)
+    if x.dtype.itemsize == 2:  # The square is exact.
+        p, q = _COARSE[x.dtype.name]
+        scale, factor = exponential.coarse(a * a, times=p[-1] / q[-1])
+        ratio = horner(a, [c / p[-1] for c in p]) / horner(a, [c / q[-1] for c in q])
+        return offset + from_bits(bits_of(scale) | sign) * ratio * factor
+    scale, factor = _gaussian(a)
     # `a R` is under a fifth of this sum, and so are the effects of its rounding errors.
-    erfcx = 1 / (math.sqrt(math.pi) * a + (1 + a * ratio))
-    return (1 - sign) + (sign * scale) * (erfcx + erfcx * excess)
+    divisor = math.sqrt(math.pi) * a + (1 + a * (horner(a, _FINE[0]) / horner(a, _FINE[1])))
+    return offset + from_bits(bits_of(scale) | sign) * (factor / divisor)
 
 
-def slope(x: Array, dtype: np.dtype) -> Array:
+def slope(x: Array) -> Array:
     at_zero = -2 / math.sqrt(math.pi)
-    if dtype.itemsize == 2:  # The square is exact.
-        return at_zero * exp(-at_most(x * x, -UNDERFLOW), dtype)
-    scale, excess = _gaussian(at_most(jnp.abs(x), _LIMIT), dtype)
-    return scale * (at_zero + at_zero * excess)
+    if x.dtype.itemsize == 2:
+        square = at_most(jnp.square(widen(x)), exponential.UNDERFLOW)
+        scale, factor = exponential.coarse(square, times=at_zero)
+        return scale * factor
+    scale, factor = _gaussian(at_most(jnp.abs(x), _LIMIT))
+    return scale * (at_zero * factor)
 
 
-def _gaussian(a: Array, dtype: np.dtype) -> tuple[Array, Array]:
+def _gaussian(a: Array) -> tuple[Array, Array]:
     """The factors of `exp(-a**2)`. Rounding a float32 square would cost up to 64 ULP."""
-    high = edit_bits(a, keep=0xFFFF_F000)  # Twelve bits, so its square is exact.
-    return exp_factors(-(a * a), dtype, parts=(-(high * high), (high - a) * (high + a)))
+    high = from_bits(bits_of(a) & jnp.uint32(0xFFFF_F000))  # Twelve bits, so its square is exact.
+    return exponential.fine(a * a, parts=(high * high, (a - high) * (a + high)))

@@ -1,58 +1,62 @@
-"""The exponential in float32, written out.
+"""`e**-x` in float32, written out as a power of two times `e**-r`, with `|r| <= ln(2) / 2`.
 
-XLA's own has checks that the callers do not need, and more terms than 16-bit results can show. XLA
-also deems it too dear to compute twice, and so stores it between a value and its derivative.
+XLA's own exponential has checks that the callers do not need, and more terms than 16-bit results
+can show. XLA also deems it too dear to compute twice, and so stores it between a value and its
+derivative.
 """
 
 import math
 
-import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jax_cann._cpu.arithmetic import horner
+from jax_cann._cpu.arithmetic import bits_of, fence, from_bits, horner
 
-# The arguments must lie between these two, where the result is exactly 0 and infinity.
-UNDERFLOW, OVERFLOW = -88.0, 88.7
+# The arguments must lie between these two, where the power of two is exactly infinity and 0.
+OVERFLOW, UNDERFLOW = -88.7, 88.0
 
 _LN2_HIGH = 355 / 512  # So short that its products with an exponent are exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding this rounds to an integer, and leaves it as a biased exponent in the lowest bits.
+_SHIFT = 2.0**23 + 127
 
-_EXP2 = (0.6931242, 0.24024096, 0.05590651, 0.009582969)
-_EXPM1 = (0.49999994, 0.16666523, 0.041668292, 0.008368532, 0.0013818296)
-
-
-def exp(x: Array, dtype: np.dtype) -> Array:
-    """`e**x`, accurate enough for a result in `dtype`."""
-    scale, r = _split(x, dtype)
-    return scale * horner(r, (1, *_EXP2) if dtype.itemsize == 2 else (1, 1, *_EXPM1))
+_COARSE = (1, -0.99996686, 0.50003016, -0.1678745, 0.041513603)
+_FINE = (0.49999994, -0.16666523, 0.041668292, -0.008368532, 0.0013818296)
+_EVEN = (2.0000124, 0.16625161)
 
 
-def exp_factors(x: Array, dtype: np.dtype, parts: tuple[Array, Array]) -> tuple[Array, Array]:
-    """A power of two and an excess below 0.42, such that `e**x = scale * (1 + excess)`.
+def coarse(x: Array, times: float = 1.0) -> tuple[Array, Array]:
+    """A power of two and a factor, whose product is `times * e**-x` to within 3e-6."""
+    scale, n = _nearest_power(x)
+    return scale, horner(x + n * math.log(2), [times * c for c in _COARSE])
 
-    `x` has been rounded. `parts` is its true value, as an exact large part and a small one.
+
+def as_ratio(x: Array) -> tuple[Array, Array]:
+    """Two numbers whose quotient is `e**-x` to within 2e-6, for a caller that divides anyway."""
+    scale, quarter_n = _nearest_power(x, 0.25)
+    # In these units the second number is under 2, so the first overflows only with the quotient.
+    unit = 0.25 / math.log(2)
+    r = x * unit + quarter_n
+    slope = unit / _EVEN[1]
+    even = r * r + slope * unit * _EVEN[0]
+    # LLVM would share two equal products, and so keep them out of both multiply-adds.
+    return scale * (even - r * slope), even + r * (slope * (1 + 2**-23))
+
+
+def fine(x: Array, parts: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
+    """A power of two and a factor, whose product is `e**-x` to within float32's rounding.
+
+    If `x` has been rounded, `parts` is its true value, as an exact large part and a small one.
     """
-    scale, r = _split(x, dtype, parts)
-    return scale, r * horner(r, _EXP2) if dtype.itemsize == 2 else r + r * r * horner(r, _EXPM1)
-
-
-def _split(
-    x: Array, dtype: np.dtype, parts: tuple[Array, Array] | None = None
-) -> tuple[Array, Array]:
-    """The power of two nearest to `e**x`, and the exponent left: of 2 for 16 bits, or else of e."""
-    exponent = x * math.log2(math.e)
-    n = lax.round(exponent, lax.RoundingMethod.TO_NEAREST_EVEN)
-    if dtype.itemsize == 2:
-        rest = exponent - n
-    elif parts is None:
-        rest = (x - n * _LN2_HIGH) - n * _LN2_LOW
+    scale, n = _nearest_power(x)
+    if parts is None:
+        r = (x + n * _LN2_HIGH) + n * _LN2_LOW
     else:
-        rest = (parts[0] - n * _LN2_HIGH) + (parts[1] - n * _LN2_LOW)
-    return _power_of_two(n), rest
+        r = (parts[0] + n * _LN2_HIGH) + (parts[1] + n * _LN2_LOW)
+    return scale, horner(r, (1, -1, *_FINE))
 
 
-def _power_of_two(n: Array) -> Array:
-    # Adding 2**23 leaves the biased exponent in the lowest bits, with no conversion to integer.
-    bits = lax.bitcast_convert_type(n + (2.0**23 + 127), jnp.uint32)
-    return lax.bitcast_convert_type(bits << 23, jnp.float32)
+def _nearest_power(x: Array, times: float = 1.0) -> tuple[Array, Array]:
+    """The `2**n` that is nearest to `e**-x`, and `n` times a power of two."""
+    shifted = x * -math.log2(math.e) + _SHIFT
+    # The fence keeps XLA from cancelling the two shifts.
+    return from_bits(bits_of(shifted) << 23), fence(shifted) * times - _SHIFT * times

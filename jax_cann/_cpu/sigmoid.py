@@ -1,28 +1,60 @@
-"""The logistic function and its slope in float32, accurate enough for a result in `dtype`."""
+"""The logistic function and its slope in float32, accurate enough for the dtype of `x`."""
+
+import functools
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jax_cann._cpu import exponential
 from jax_cann._cpu.arithmetic import at_least, at_most
-from jax_cann._cpu.exponential import OVERFLOW, UNDERFLOW, exp
-from jax_cann._cpu.threads import prefers_few_operations
+from jax_cann._cpu.convert import widen
+from jax_cann._cpu.threads import prefers_few_operations, prefers_loads
 
 
-def value(x: Array, dtype: np.dtype) -> Array:
+def value(x: Array) -> Array:
+    if x.dtype.itemsize == 2 and prefers_loads(x.size):
+        return _look_up(_tables(x.dtype)[0], x)
     if prefers_few_operations(x.size):
-        return lax.logistic(x)
-    return 1 / (1 + exp(-at_least(at_most(x, -UNDERFLOW), -OVERFLOW), dtype))
+        return lax.logistic(widen(x))
+    clamped = at_least(at_most(widen(x), exponential.UNDERFLOW), exponential.OVERFLOW)
+    if x.dtype == jnp.float32:
+        scale, factor = exponential.fine(clamped)
+        return 1 / (1 + scale * factor)
+    against, odds = exponential.as_ratio(clamped)
+    return odds / (odds + against)
 
 
-def slope(x: Array, dtype: np.dtype) -> Array:
+def slope(x: Array) -> Array:
+    if x.dtype.itemsize == 2 and prefers_loads(x.size):
+        return _look_up(_tables(x.dtype)[1], x)
+    a = jnp.abs(widen(x))
     if prefers_few_operations(x.size):
-        decay = jnp.exp(-jnp.abs(x))
-    elif dtype == jnp.float16:
+        return _slope_from(jnp.exp(-a))
+    a = at_most(a, exponential.UNDERFLOW)
+    if x.dtype == jnp.float32:
+        return _slope_from(jnp.multiply(*exponential.fine(a)))
+    if x.dtype == jnp.float16:
         # LLVM would take the absolute value before widening, which is slow. The slope is even, and
-        # beyond 40 no float16 tangent can lift it from 0.
-        decay = exp(at_least(at_most(x, 40.0), -40.0), dtype)
-    else:
-        decay = exp(at_least(-jnp.abs(x), UNDERFLOW), dtype)
-    # Squaring `1 + decay` would double its rounding error.
-    return decay / (1 + decay * (2 + decay))
+        # beyond 30 no float16 tangent can lift it from 0.
+        a = at_least(at_most(widen(x), 30.0), -30.0)
+    against, odds = exponential.as_ratio(a)
+    return odds * against / jnp.square(odds + against)
+
+
+def _slope_from(decay: Array) -> Array:
+    return decay / (1 + decay * (2 + decay))  # Squaring `1 + decay` would double its error.
+
+
+@functools.cache
+def _tables(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The value and the slope at each of the 65,536 numbers of `dtype`."""
+    with np.errstate(all="ignore"):
+        x = np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float64)
+        right, left = 1 / (1 + np.exp(-x)), 1 / (1 + np.exp(x))
+        return right.astype(np.float32), (right * left).astype(np.float32)
+
+
+def _look_up(table: np.ndarray, x: Array) -> Array:
+    index = lax.bitcast_convert_type(x, jnp.uint16).astype(jnp.uint32)
+    return jnp.asarray(table).at[index].get(mode="promise_in_bounds")

@@ -1,8 +1,8 @@
 """Sums of elementwise terms, such as squared errors, in one pass over the operands.
 
 XLA hands a sum to its library of kernels, which is fast and accurate along memory. Across rows it
-is slower and drifts, most of all on very short or very long rows, and it cannot read float16. So
-here one fused loop first adds a few slabs of rows, and only that smaller result is summed on.
+is slower and drifts, and it cannot read float16. So here one fused loop first adds a few slabs of
+rows, and further loops add slabs of that smaller result.
 """
 
 import functools
@@ -26,9 +26,7 @@ _SLABS = 6  # With two operands, more slabs than these start to evict each other
 _FEW_ROWS = 8  # So many rows are added pairwise in one loop, which evens out their errors.
 _VECTOR = 16  # A shorter innermost loop is not vectorised.
 _CACHED = 2**16  # Fewer elements than these fit in one core's cache.
-_LIBRARY_LEAST = 4096  # The library takes no fewer elements,
-_LIBRARY_BEST = 512  # keeps up with memory on float32 rows no longer than this,
-_LIBRARY_ROW = 16384  # and is still fast and accurate on rows no longer than this.
+_LIBRARY_LEAST = 4096  # The library takes no fewer elements.
 
 
 def sum_of_terms(
@@ -76,8 +74,6 @@ def _slabs_pay(operands: Sequence[Array], axes: tuple[int, ...]) -> bool:
         return not _compat.SUMS_ANY_ROW_LENGTH
     if along_memory:
         return len(axes) > 1 and _should_flatten(operands)
-    if operands[0].dtype.itemsize > 2 and _VECTOR <= shape[-1] <= size // rows <= _LIBRARY_BEST:
-        return False
     # Few rows add up to one, and threads that share an odd number of its elements use no vectors.
     return not (rows <= _FEW_ROWS and size // rows % 2 and _compat.SUMS_ANY_ROW_LENGTH)
 
@@ -93,8 +89,7 @@ def _sum_in_slabs(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) 
     height = math.ceil(shape[axis] / _SLABS)
     if axis == len(shape) - 1 and height < _VECTOR:
         return fence(term(*operands)).sum(axes)
-    if axis == len(shape) - 1:  # Threads use vectors only if they get equal shares.
-        height += -height % 48
+    height = _in_equal_shares(height) if axis == len(shape) - 1 else height
     return _add_slabs(term, operands, axis, height).sum(axes)
 
 
@@ -103,20 +98,20 @@ def _sum_rows(term: Term, operands: Sequence[Array], axis: int) -> Array:
     shape = _shape(operands)
     rows, columns = shape[axis], math.prod(shape[axis + 1 :])
     pitch = 1  # How many places along `axis` one row takes up.
-    if _should_flatten(operands):
+    if flat := _should_flatten(operands):
         operands, pitch = _flatten(operands, axis), columns
 
     # Over few rows, it matters more that little is left to add than that the cache is spared.
     height = math.ceil(rows / (_FEW_ROWS if rows <= 4 * _FEW_ROWS else _SLABS))
-    # Two windows cost less than a call of the library, which wakes its own threads.
-    if height > _FEW_ROWS**2 and _FEW_ROWS * columns <= _LIBRARY_ROW:
-        groups = math.ceil(height / _FEW_ROWS)
-        partial = _add_slabs(term, operands, axis, groups * _FEW_ROWS * pitch)
-        partial = partial.reshape(*shape[:axis], groups, -1, *partial.shape[axis + 1 :]).sum(axis)
-    else:
-        partial = _add_slabs(term, operands, axis, height * pitch)
-        partial = _shrink_by_windows(partial, axis, pitch) if height > 1 else partial
+    height = _in_equal_shares(height) if flat else height
+    partial = _add_slabs(term, operands, axis, height * pitch)
+    partial = _shrink_by_windows(partial, axis, pitch) if height > 1 else partial
     return _add_pairwise(jnp.split(partial, partial.shape[axis] // pitch, axis))
+
+
+def _in_equal_shares(length: int) -> int:
+    """A last axis a little longer, if need be. Threads use vectors only on equal shares of one."""
+    return length + -length % 48 if length > 256 else length
 
 
 def _should_flatten(operands: Sequence[Array]) -> bool:
@@ -157,6 +152,7 @@ def _shrink_by_windows(x: Array, axis: int, pitch: int) -> Array:
 
     rows, enough = x.shape[axis] // pitch, _FEW_ROWS // 2
     height = max(math.ceil(rows / _FEW_ROWS), min(rows // 2, enough))
+    height = _in_equal_shares(height) if axis == x.ndim - 1 else height
     window = math.ceil(rows / height) + (height == 1)  # XLA would make a sum of an exact fit.
     x = lax.reduce_window(
         x,

@@ -6,9 +6,15 @@ from jax_cann import _compat
 
 # XLA runs a program of under 1000 operations on the caller's thread. Older versions also share a
 # loop among threads from 2000 elements or so, unless it has fewer operations than it moves bytes.
+_SHARED_FROM = 2000
 _WORTH_A_THREAD = 2**16 if _compat.SPLITS_SMALL_LOOPS else 2**9
 
 
 def prefers_few_operations(size: Any) -> bool:
     """Whether, on `size` elements, a longer formula would wake a thread and a short one not."""
     return isinstance(size, int) and size < _WORTH_A_THREAD
+
+
+def prefers_loads(size: Any) -> bool:
+    """Whether even a short formula on 16-bit elements would wake a thread, and a table not."""
+    return prefers_few_operations(size) and size >= _SHARED_FROM

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jax_cann._aclnn.custom_call import call_elementwise
@@ -20,7 +19,6 @@ from jax_cann._primitive import Formula, Operator
 from jax_cann._route import Implementation
 
 Unary = Callable[[Array], Array]
-Approximation = Callable[[Array, np.dtype], Array]
 
 
 class Elementwise:
@@ -30,7 +28,7 @@ class Elementwise:
       value, slope: f and f', on float32 or float64.
       curvature: `(x, f'(x))` to f''(x). Higher derivatives differentiate it, so it must stay
         finite for every x but NaN.
-      cpu: f and f' for the CPU, from a float32 `x` and the dtype of the result.
+      cpu: f and f' for the CPU, on float32 or 16 bits. They return float32.
       aclnn: f in terms of the kernel, where that is more than one plain call.
       inplace: whether CANN has an in-place kernel too.
     """
@@ -42,7 +40,7 @@ class Elementwise:
         slope: Unary,
         curvature: Callable[[Array, Array], Array],
         *,
-        cpu: tuple[Approximation, Approximation] | None = None,
+        cpu: tuple[Unary, Unary] | None = None,
         aclnn: Unary | None = None,
         inplace: bool = False,
     ) -> None:
@@ -51,17 +49,18 @@ class Elementwise:
                 return aclnn(x)
             return call_elementwise(primitive.kernels[inplace].name, x, inplace=inplace)
 
-        cpu_value, cpu_slope = cpu or (lambda x, _: value(x), lambda x, _: slope(x))
+        cpu_value, cpu_slope = cpu or (
+            lambda x: value(convert.widen(x)),
+            lambda x: slope(convert.widen(x)),
+        )
 
         def on_cpu(x: Array, dx: Array | None = None, *, partitioned: bool) -> Array | None:
             if x.dtype == jnp.float64:
                 return None
-            if dx is None:
-                y = cpu_value(convert.widen(x), x.dtype)
-            else:
-                y = cpu_slope(convert.widen(x), x.dtype) * convert.widen(dx)
-            y = y if prefers_few_operations(x.size) else fence(y)
-            return convert.narrow(y, x.dtype, ties_to_even=False)
+            y = cpu_value(x) if dx is None else cpu_slope(x) * convert.widen(dx)
+            y = convert.narrow(y, x.dtype, ties_to_even=False)
+            # For bfloat16, the bit casts are a fence already.
+            return y if x.dtype == jnp.bfloat16 or prefers_few_operations(x.size) else fence(y)
 
         def second_derivative(operands: Sequence[Array], tangents: Sequence[Any]) -> Array:
             (x, dx), (along_x, along_dx) = operands, tangents

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from jax_cann._aclnn.custom_call import call_elementwise
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._cpu import convert
 from jax_cann._cpu.arithmetic import at_least
 from jax_cann._ops.arguments import widen
 from jax_cann._ops.elementwise import Elementwise
@@ -58,6 +59,18 @@ def _value(x: Array) -> Array:
     return at_least(x, -3.0) * jnp.where(x < _LEFT, q, 1 - q)
 
 
+def _value_on_cpu(x: Array) -> Array:
+    """For 16 bits, `relu(x) - |x| q` takes fewer steps, and K needs no second part."""
+    if x.dtype.itemsize > 2:
+        return _value(x)
+    x = convert.widen(x)
+    relu = jnp.where(x < _LEFT, 0, x)
+    a = 2 * relu - x
+    a = jnp.where(a < float(_K), a, float(_K))  # This replaces the NaN that +inf gives, too.
+    t = float(_K) - a
+    return relu - a * (_C * t * t)
+
+
 def _slope(x: Array) -> Array:
     """On the left, `3 C t (t - 2 K / 3)`, with the root in two parts as well."""
     (t, t_low), (root, root_low) = _to_knee(x), _two_parts(2 * _K / 3, x.dtype)
@@ -83,5 +96,12 @@ _KERNEL = Kernel(
     advice="It exists only for the Ascend 950, as a custom operator package that you build from"
     " CANN's ops-nn: `build.sh --pkg --experimental --soc=ascend950 --ops=fast_gelu_v2`.",
 )
-_FAST_GELU_V2 = Elementwise(_KERNEL, _value, _slope, _curvature, aclnn=_aclnn)
+_FAST_GELU_V2 = Elementwise(
+    _KERNEL,
+    _value,
+    _slope,
+    _curvature,
+    cpu=(_value_on_cpu, lambda x: _slope(convert.widen(x))),
+    aclnn=_aclnn,
+)
 fast_gelu_v2_p = _FAST_GELU_V2.primitive
