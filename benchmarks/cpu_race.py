@@ -19,7 +19,7 @@ from cpu_cases import Case, Function
 
 HAVE_TORCH = importlib.util.find_spec("torch") is not None
 PEERS = ("stock JAX", "torch", "torch.compile")
-SAMPLE_SECONDS = 0.005
+TURN_SECONDS = 0.02
 TORCH_SPIN_SECONDS = 0.025  # Its threads stay busy after a call, and would slow the next contender.
 
 Call = Callable[[], object]
@@ -96,15 +96,18 @@ def _torch_call(case: Case, function: Function, arrays: list[Array], compiled: b
     return lambda: torch.autograd.grad(function(x, *rest[:-1]), x, rest[-1])
 
 
-def _seconds_per_call(call: Call, repeats: int) -> float:
-    start = time.perf_counter()
-    for _ in range(repeats):
+def _turn(call: Call) -> list[float]:
+    """The seconds of each call in one contender's turn, once its threads and caches are warm."""
+    times: list[float] = []
+    end = time.perf_counter() + TURN_SECONDS
+    while (start := time.perf_counter()) < end or len(times) < 2:
         call()
-    return (time.perf_counter() - start) / repeats
+        times.append(time.perf_counter() - start)
+    return times[len(times) // 2 :]
 
 
 def race(case: Case, peers: Peers, rounds: int) -> Result:
-    """The median time of each contender, over rounds in shuffled order."""
+    """The median time of each contender's calls, over rounds in shuffled order."""
     arrays = arguments(case)
     ours = case.ours if case.eager else jitted(case, case.ours)
     calls = {
@@ -117,16 +120,13 @@ def race(case: Case, peers: Peers, rounds: int) -> Result:
         if wanted and HAVE_TORCH and case.torch:
             calls[name] = _torch_call(case, case.torch, arrays, compiled=name == "torch.compile")
 
-    repeats = {}
-    for name, call in calls.items():
-        call()
-        repeats[name] = math.ceil(SAMPLE_SECONDS / _seconds_per_call(call, 1))
+    for call in calls.values():
+        call()  # Compiles.
     samples: dict[str, list[float]] = {name: [] for name in calls}
     order = random.Random(case.name)
     for _ in range(rounds):
         for name in order.sample(list(calls), len(calls)):
-            calls[name]()  # Wakes its threads and fills the caches.
-            samples[name].append(_seconds_per_call(calls[name], repeats[name]))
+            samples[name] += _turn(calls[name])
             if name.startswith("torch"):
                 time.sleep(TORCH_SPIN_SECONDS)
     return Result(case, {name: statistics.median(times) for name, times in samples.items()})
