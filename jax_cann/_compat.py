@@ -33,6 +33,8 @@ ConcreteArray: Any = xla_client.ArrayImpl
 SUMS_ANY_ROW_LENGTH = jaxlib.version.__version_info__ >= (0, 12)
 # Whether XLA shares a loop over a few thousand elements among CPU threads.
 SPLITS_SMALL_LOOPS = jaxlib.version.__version_info__ < (0, 12)
+# Whether a concatenation that XLA has fused keeps the vectors of its operands.
+VECTORISES_CONCATENATION = jaxlib.version.__version_info__ >= (0, 12)
 
 
 def platforms(ctx: mlir.LoweringRuleContext) -> tuple[str, ...]:

@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jax_cann import _compat
 from jax_cann._cpu.convert import narrow, widen
+from jax_cann._cpu.loops import stored
 from jax_cann._cpu.threads import prefers_few_operations
 
 
@@ -30,10 +33,17 @@ def concatenated(
 ) -> Array | None:
     """The two arrays that `halves(x, threshold, dy)` returns, side by side, from one loop."""
 
+    # Along the last axis, XLA would store each half and then copy it.
     def stacked(*wide: Array, inclusive: bool) -> Array:
-        # XLA fuses a concatenation along a new axis. On the last, it stores and copies each half.
-        pairs = jnp.stack(halves(*wide, inclusive=inclusive), -2)
-        return pairs.reshape(*pairs.shape[:-2], operands[0].shape[-1])
+        left, right = (half[..., None, :] for half in halves(*wide, inclusive=inclusive))
+        # One row would lose its new axis, and with it the threads' equal shares.
+        if _compat.VECTORISES_CONCATENATION and left.size != left.shape[-1]:
+            return jnp.concatenate([left, right], -2)
+        is_left = lax.broadcasted_iota(np.int32, (1,) * (left.ndim - 2) + (2, 1), left.ndim - 2) == 0
+        return jnp.where(is_left, left, right)
 
-    # Fused into the output of a scan, that loop would be scalar.
-    return lax.optimization_barrier(widened(stacked, *operands, **options))
+    pairs = widened(stacked, *operands, **options)
+    if pairs is None:
+        return None
+    # Fused with the reshape and what follows, that loop would be scalar.
+    return stored(pairs).reshape(*pairs.shape[:-2], operands[0].shape[-1])

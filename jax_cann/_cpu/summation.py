@@ -18,6 +18,7 @@ from jax import Array, lax
 from jax_cann import _compat
 from jax_cann._cpu.arithmetic import fence
 from jax_cann._cpu.convert import narrow, widen
+from jax_cann._cpu.loops import CACHED, in_vectors
 from jax_cann._cpu.threads import prefers_few_operations
 
 Term = Callable[..., Array]
@@ -25,7 +26,6 @@ Term = Callable[..., Array]
 _SLABS = 6  # With two operands, more slabs than these start to evict each other from the cache.
 _FEW_ROWS = 8  # So many rows are added pairwise in one loop, which evens out their errors.
 _VECTOR = 16  # A shorter innermost loop is not vectorised.
-_CACHED = 2**16  # Fewer elements than these fit in one core's cache.
 _LIBRARY_LEAST = 4096  # The library takes no fewer elements.
 
 
@@ -40,15 +40,20 @@ def sum_of_terms(
         return None  # Symbolic or empty.
     dtype, shape = operands[0].dtype, _shape(operands)
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
-    wide = [widen(x) for x in operands]
     if kept == shape:
         if prefers_few_operations(math.prod(shape)):
             return None
-        return narrow(term(*wide) * (1 / count), dtype)
+        return in_vectors(
+            lambda *parts: narrow(term(*map(widen, parts)) * (1 / count), dtype),
+            *operands,
+            partitioned=partitioned,
+        )
 
+    # Few results are rounded here, so XLA's own conversions serve, and it can cancel them.
+    wide = [x.astype(jnp.float32) if dtype.itemsize == 2 else x for x in operands]
     # Slices of a sharded axis would be gathered.
     if not partitioned and _slabs_pay(operands, axes):
-        return narrow(_divide(_sum_in_slabs(term, wide, axes), count), dtype).reshape(kept)
+        return _divide(_sum_in_slabs(term, wide, axes), count).astype(dtype).reshape(kept)
     size = math.prod(shape)
     if (
         not partitioned
@@ -56,8 +61,6 @@ def sum_of_terms(
         and _FEW_ROWS * math.prod(kept) < size < _LIBRARY_LEAST
     ):
         return _divide(_compensated_sum(term, wide, axes), count).reshape(kept)
-    if dtype == jnp.bfloat16:  # The library takes in a conversion, but no bit cast.
-        wide = [x.astype(jnp.float32) for x in operands]
     terms = fence(term(*wide)) if dtype == jnp.float16 else term(*wide)
     return _divide(terms.sum(axes, keepdims=True), count).astype(dtype)
 
@@ -66,7 +69,7 @@ def _slabs_pay(operands: Sequence[Array], axes: tuple[int, ...]) -> bool:
     shape = _shape(operands)
     size, rows = math.prod(shape), math.prod(shape[axis] for axis in axes)
     along_memory = axes[-1] == len(shape) - 1
-    if size < _CACHED:
+    if size < CACHED:
         return False
     if operands[0].dtype == jnp.float16:
         return True
@@ -124,8 +127,11 @@ def _flatten(operands: Sequence[Array], axis: int) -> list[Array]:
     """The operands, with `axis` and those after it as one."""
     flat = [x.reshape(*x.shape[:axis], -1) for x in operands]
     # XLA would move the reshape to the end. It cannot pass this select, which LLVM then drops.
-    always = lax.broadcasted_iota(np.int32, flat[0].shape, axis) | 1 != 0
-    return [jnp.where(always, x, 0) for x in flat]
+    # Each has an index of its own type, because XLA would store one that they all shared.
+    return [
+        jnp.where(lax.broadcasted_iota(index, x.shape, axis) | 1 != 0, x, 0)
+        for x, index in zip(flat, (np.int32, np.uint32, np.int16), strict=False)
+    ]
 
 
 def _add_slabs(term: Term, operands: Sequence[Array], axis: int, height: int) -> Array:
@@ -139,8 +145,10 @@ def _add_slabs(term: Term, operands: Sequence[Array], axis: int, height: int) ->
 
     # The last slab ends where the array does, and leaves out what its neighbour has counted.
     last, overlap = slab(length - height), -length % height
-    if overlap:
-        last = jnp.where(lax.broadcasted_iota(np.int32, last.shape, axis) >= overlap, last, 0)
+    if overlap:  # Inside a scan, a select here would make the loop scalar.
+        bits = last.view(f"int{8 * last.itemsize}")
+        places_left = overlap - 1 - lax.broadcasted_iota(bits.dtype, last.shape, axis)
+        last = (bits & (places_left >> (8 * last.itemsize - 1))).view(last.dtype)
     return fence(_add_pairwise([*map(slab, range(0, length - height, height)), last]))
 
 

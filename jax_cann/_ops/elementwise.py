@@ -13,6 +13,7 @@ from jax_cann._aclnn.kernel import Kernel
 from jax_cann._compat import ConcreteArray
 from jax_cann._cpu import convert
 from jax_cann._cpu.arithmetic import fence
+from jax_cann._cpu.loops import in_vectors
 from jax_cann._cpu.threads import prefers_few_operations
 from jax_cann._ops.arguments import as_array, compiled, promote, widen
 from jax_cann._primitive import Formula, Operator
@@ -54,9 +55,12 @@ class Elementwise:
             lambda x: slope(convert.widen(x)),
         )
 
-        def on_cpu(x: Array, dx: Array | None = None, *, partitioned: bool) -> Array | None:
-            if x.dtype == jnp.float64:
+        def on_cpu(*operands: Array, partitioned: bool) -> Array | None:
+            if operands[0].dtype == jnp.float64:
                 return None
+            return in_vectors(cpu_form, *operands, partitioned=partitioned)
+
+        def cpu_form(x: Array, dx: Array | None = None) -> Array:
             y = cpu_value(x) if dx is None else cpu_slope(x) * convert.widen(dx)
             y = convert.narrow(y, x.dtype, ties_to_even=False)
             # For bfloat16, the bit casts are a fence already.

@@ -159,8 +159,15 @@ def _tangent(*operands: Array, axes: tuple[int, ...], count: Any) -> Array:
     return _divided_sum(terms, axes, count).astype(operands[0].dtype)
 
 
-def _tangent_on_cpu(*operands: Array, **options: Any) -> Array | None:
-    return sum_of_terms(_square_tangent, operands, **options)
+def _tangent_on_cpu(
+    *operands: Array, partitioned: bool, axes: tuple[int, ...], count: Any
+) -> Array | None:
+    if axes or not isinstance(count, int) or count == 0:
+        return sum_of_terms(_square_tangent, operands, axes, count, partitioned)
+    # With nothing to sum, one factor serves, and leaves the loop if `change` is one number.
+    return sum_of_terms(
+        lambda x, target, change: (x - target) * (change * (2 / count)), operands, (), 1, partitioned
+    )
 
 
 def _transpose_tangent(

@@ -1,0 +1,53 @@
+"""Steers which loops XLA makes of a formula, so that LLVM can vectorise them."""
+
+import math
+import os
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
+
+from jax_cann import _compat
+
+CACHED = 2**16  # Fewer elements than these fit in one core's cache.
+_VECTOR_BYTES = 32
+_THREADS = os.cpu_count() or 1
+
+
+def stored(x: Array) -> Array:
+    """`x`, at the end of a loop. Older versions drop `optimization_barrier` before they fuse."""
+    with set_xla_metadata(inlineable=False):
+        return jax.jit(lambda x: x)(x)
+
+
+def in_vectors(function: Callable[..., Array], *operands: Array, partitioned: bool) -> Array:
+    """The elementwise `function(*operands)`, on flat pieces where their shape would be scalar."""
+    shape = jnp.broadcast_shapes(*(x.shape for x in operands))
+    size = math.prod(shape)
+    if (
+        partitioned  # Flat pieces would be gathered.
+        or not isinstance(size, int)
+        or size < CACHED
+        or any(x.size not in (1, size) for x in operands)
+        or not _is_scalar(shape, operands[0].dtype.itemsize)
+    ):
+        return function(*operands)
+    cut = size - 1 - (size - 1) % (16 * _THREADS)
+    pieces = [
+        function(*(x.ravel() if x.size == 1 else x.ravel()[part] for x in operands))
+        for part in (slice(cut), slice(cut, None))
+    ]
+    return jnp.concatenate(pieces).reshape(shape)
+
+
+def _is_scalar(shape: tuple[int, ...], itemsize: int) -> bool:
+    """Whether a loop over `shape` would use no vectors, and one over flat pieces would."""
+    if itemsize > 2 and not _compat.VECTORISES_CONCATENATION:
+        return False
+    *outer, row = (n for n in shape if n > 1)
+    if not outer:  # Threads use vectors only on equal shares of one row.
+        return row % _THREADS != 0
+    # LLVM packs short rows into a vector only if their length is a power of two.
+    return row * itemsize < _VECTOR_BYTES and row.bit_count() > 1
