@@ -15,7 +15,7 @@ import scipy.special
 import jax_cann as jc
 
 HALVES = ("bfloat16", "float16")
-SMALL = 256  # An array this small may take another form than a large one.
+SMALL, MEDIUM = 256, 4096  # Arrays of these sizes may take other forms than a large one.
 
 KNEE = float(Fraction("1.769") / Fraction("0.7071"))
 CURVE = 0.1444 * 0.7071**2
@@ -92,7 +92,7 @@ def check(label, error, limit):
     assert error <= limit
 
 
-@pytest.mark.parametrize("chunk", [SMALL, None])
+@pytest.mark.parametrize("chunk", [SMALL, MEDIUM, None])
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("name", TABLE)
 def test_every_16_bit_value(name, dtype, chunk):
@@ -129,13 +129,27 @@ def test_every_float32_from_a_thousandth_to_128(name):
     check(f"{name}, float32", error, TABLE[name].float32_limit)
 
 
+@pytest.mark.parametrize("size", [MEDIUM, 2**16])
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("name", ["erfc", "sigmoid", "fast_gelu_v2"])
-def test_a_tangent_is_multiplied_in_before_rounding(name, dtype):
-    x, dx = np.random.default_rng(1).normal(0, 2, (2, 2**16)).astype(jnp.dtype(dtype))
+def test_a_tangent_is_multiplied_in_before_rounding(name, dtype, size):
+    x, dx = np.random.default_rng(1).normal(0, 2, (2, size)).astype(jnp.dtype(dtype))
     got = jax.jvp(TABLE[name].function, (x,), (dx,))[1]
     expected = TABLE[name + "'"].reference(x.astype(np.float64)) * dx.astype(np.float64)
     assert ulp_error(got, expected) <= 0.51
+
+
+@pytest.mark.parametrize("dtype", ["float32", *HALVES])
+@pytest.mark.parametrize("shape", [(70_001,), (150, 151, 3), (7001, 10)], ids=str)
+@pytest.mark.parametrize("name", ["erfc", "sigmoid"])
+def test_odd_lengths_and_short_rows(name, shape, dtype):
+    """These are computed in flat pieces."""
+    x, dx = np.random.default_rng(4).normal(0, 2, (2, *shape)).astype(jnp.dtype(dtype))
+    dx = np.sign(dx)  # Multiplying by it adds no error.
+    results = jax.jit(lambda x, dx: jax.jvp(TABLE[name].function, (x,), (dx,)))(x, dx)
+    for row, got, factor in zip((TABLE[name], TABLE[name + "'"]), results, (1, dx), strict=True):
+        expected = row.reference(x.astype(np.float64)) * np.float64(factor)
+        assert ulp_error(got, expected) <= (row.float32_limit if dtype == "float32" else 0.51)
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_a_float32_nan_survives_a_fused_cast_to_bfloat16(function):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [LARGE, (3, 7, 2 * 1031), (2**15, 2)], ids=str)
+@pytest.mark.parametrize("shape", [LARGE, (3, 7, 2 * 1031), (2**15, 2), (2 * 40_001,)], ids=str)
 def test_fatrelu_mul_and_its_derivatives_are_correctly_rounded(shape, dtype):
     rng = np.random.default_rng(0)
     x = rng.standard_normal(shape).astype(jnp.dtype(dtype))
@@ -106,10 +106,12 @@ LOSS_SHAPES = [
     ((64, 64), (64, 64)),
     ((7, 10_000), (7, 10_000)),  # One slab for each row.
     ((7, 10_001), (7, 10_001)),
-    ((9, 8000), (9, 8000)),  # Windows, down to one row,
-    ((31, 2200), (31, 2200)),  # to two,
-    ((211, 2051), (211, 2051)),  # and twice over.
-    ((49, 1400), (49, 1400)),  # Groups of rows, with the largest overlap.
+    ((9, 8000), (9, 8000)),  # A few rows left, with no window.
+    ((9, 70_001), (9, 70_001)),  # Those in two pieces.
+    ((31, 2200), (31, 2200)),
+    ((211, 2051), (211, 2051)),  # One window,
+    ((4099, 17), (4099, 17)),  # and several.
+    ((49, 1400), (49, 1400)),  # The largest overlap.
     ((96, 1024), (96, 1024)),  # No overlap.
     ((7001, 10), (7001, 10)),  # Flattened.
     ((70_001, 1), (70_001, 1)),
@@ -161,7 +163,9 @@ def test_infinity_and_nan_stay_in_their_columns_of_the_loss(dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(2048, 2048), (16, 2**18), (400_003, 10), (2**22,)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2048, 2048), (16, 2**18), (400_003, 10), (32, 224, 224, 3), (2**22,)], ids=str
+)
 def test_the_loss_stores_nothing_the_size_of_its_input(shape, dtype):
     executable = compile_for(with_gradient(jc.mse_loss_out), dtype, shape, shape, shape[1:])
     memory = executable.memory_analysis()

@@ -7,13 +7,17 @@ range, so there is no branch, and `erfc(-a) = 2 - erfc(a)`.
 import math
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jax_cann._cpu import exponential
 from jax_cann._cpu.arithmetic import at_most, bits_of, from_bits, horner
 from jax_cann._cpu.convert import widen
+from jax_cann._cpu.table import look_up
+from jax_cann._cpu.threads import prefers_a_table, prefers_few_operations
 
 _LIMIT = math.sqrt(exponential.UNDERFLOW)
+_SLOPE_AT_ZERO = -2 / math.sqrt(math.pi)
 
 # Numerator and denominator of erfcx(a),
 _COARSE = {
@@ -28,7 +32,11 @@ _FINE = (
 
 
 def value(x: Array) -> Array:
+    if prefers_a_table(x):
+        return look_up(_exact, x)
     wide = widen(x)
+    if x.dtype.itemsize == 2 and prefers_few_operations(x.size):
+        return lax.erfc(wide)
     a = at_most(jnp.abs(wide), _LIMIT)
     # Given a select here, LLVM would round both of its arms. One place down, the sign bit is 2.0.
     sign = bits_of(wide) & jnp.uint32(0x8000_0000)
@@ -45,16 +53,25 @@ def value(x: Array) -> Array:
 
 
 def slope(x: Array) -> Array:
-    at_zero = -2 / math.sqrt(math.pi)
+    if prefers_a_table(x):
+        return look_up(_exact_slope, x)
     if x.dtype.itemsize == 2:
         square = at_most(jnp.square(widen(x)), exponential.UNDERFLOW)
-        scale, factor = exponential.coarse(square, times=at_zero)
+        scale, factor = exponential.coarse(square, times=_SLOPE_AT_ZERO)
         return scale * factor
     scale, factor = _gaussian(at_most(jnp.abs(x), _LIMIT))
-    return scale * (at_zero * factor)
+    return scale * (_SLOPE_AT_ZERO * factor)
 
 
 def _gaussian(a: Array) -> tuple[Array, Array]:
     """The factors of `exp(-a**2)`. Rounding a float32 square would cost up to 64 ULP."""
     high = from_bits(bits_of(a) & jnp.uint32(0xFFFF_F000))  # Twelve bits, so its square is exact.
     return exponential.fine(a * a, parts=(high * high, (a - high) * (a + high)))
+
+
+def _exact(x: np.ndarray) -> np.ndarray:
+    return np.vectorize(math.erfc)(x)
+
+
+def _exact_slope(x: np.ndarray) -> np.ndarray:
+    return _SLOPE_AT_ZERO * np.exp(-x * x)

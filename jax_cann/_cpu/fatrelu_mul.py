@@ -39,7 +39,9 @@ def concatenated(
         # One row would lose its new axis, and with it the threads' equal shares.
         if _compat.VECTORISES_CONCATENATION and left.size != left.shape[-1]:
             return jnp.concatenate([left, right], -2)
-        is_left = lax.broadcasted_iota(np.int32, (1,) * (left.ndim - 2) + (2, 1), left.ndim - 2) == 0
+        is_left = (
+            lax.broadcasted_iota(np.int32, (1,) * (left.ndim - 2) + (2, 1), left.ndim - 2) == 0
+        )
         return jnp.where(is_left, left, right)
 
     pairs = widened(stacked, *operands, **options)

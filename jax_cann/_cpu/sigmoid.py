@@ -1,7 +1,5 @@
 """The logistic function and its slope in float32, accurate enough for the dtype of `x`."""
 
-import functools
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -9,12 +7,13 @@ from jax import Array, lax
 from jax_cann._cpu import exponential
 from jax_cann._cpu.arithmetic import at_least, at_most
 from jax_cann._cpu.convert import widen
-from jax_cann._cpu.threads import prefers_few_operations, prefers_loads
+from jax_cann._cpu.table import look_up
+from jax_cann._cpu.threads import prefers_a_table, prefers_few_operations
 
 
 def value(x: Array) -> Array:
-    if x.dtype.itemsize == 2 and prefers_loads(x.size):
-        return _look_up(_tables(x.dtype)[0], x)
+    if prefers_a_table(x):
+        return look_up(_exact, x)
     if prefers_few_operations(x.size):
         return lax.logistic(widen(x))
     clamped = at_least(at_most(widen(x), exponential.UNDERFLOW), exponential.OVERFLOW)
@@ -26,8 +25,8 @@ def value(x: Array) -> Array:
 
 
 def slope(x: Array) -> Array:
-    if x.dtype.itemsize == 2 and prefers_loads(x.size):
-        return _look_up(_tables(x.dtype)[1], x)
+    if prefers_a_table(x):
+        return look_up(_exact_slope, x)
     a = jnp.abs(widen(x))
     if prefers_few_operations(x.size):
         return _slope_from(jnp.exp(-a))
@@ -46,15 +45,9 @@ def _slope_from(decay: Array) -> Array:
     return decay / (1 + decay * (2 + decay))  # Squaring `1 + decay` would double its error.
 
 
-@functools.cache
-def _tables(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """The value and the slope at each of the 65,536 numbers of `dtype`."""
-    with np.errstate(all="ignore"):
-        x = np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float64)
-        right, left = 1 / (1 + np.exp(-x)), 1 / (1 + np.exp(x))
-        return right.astype(np.float32), (right * left).astype(np.float32)
+def _exact(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x))
 
 
-def _look_up(table: np.ndarray, x: Array) -> Array:
-    index = lax.bitcast_convert_type(x, jnp.uint16).astype(jnp.uint32)
-    return jnp.asarray(table).at[index].get(mode="promise_in_bounds")
+def _exact_slope(x: np.ndarray) -> np.ndarray:
+    return _exact(x) * _exact(-x)

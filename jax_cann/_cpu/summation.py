@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax_cann import _compat
 from jax_cann._cpu.arithmetic import fence
 from jax_cann._cpu.convert import narrow, widen
-from jax_cann._cpu.loops import CACHED, in_vectors
+from jax_cann._cpu.loops import CACHED, in_vectors, stored
 from jax_cann._cpu.threads import prefers_few_operations
 
 Term = Callable[..., Array]
@@ -53,16 +53,20 @@ def sum_of_terms(
     wide = [x.astype(jnp.float32) if dtype.itemsize == 2 else x for x in operands]
     # Slices of a sharded axis would be gathered.
     if not partitioned and _slabs_pay(operands, axes):
-        return _divide(_sum_in_slabs(term, wide, axes), count).astype(dtype).reshape(kept)
-    size = math.prod(shape)
-    if (
+        parts = _sum_in_slabs(term, wide, axes)
+    elif (
         not partitioned
         and dtype.itemsize > 2
-        and _FEW_ROWS * math.prod(kept) < size < _LIBRARY_LEAST
+        and _FEW_ROWS * math.prod(kept) < math.prod(shape) < _LIBRARY_LEAST
     ):
-        return _divide(_compensated_sum(term, wide, axes), count).reshape(kept)
-    terms = fence(term(*wide)) if dtype == jnp.float16 else term(*wide)
-    return _divide(terms.sum(axes, keepdims=True), count).astype(dtype)
+        parts = [_compensated_sum(term, wide, axes)]
+    else:
+        parts = [(fence(term(*wide)) if dtype == jnp.float16 else term(*wide)).sum(axes)]
+    return in_vectors(
+        lambda *parts: _divide(_add_pairwise(parts), count).astype(dtype),
+        *parts,
+        partitioned=partitioned,
+    ).reshape(kept)
 
 
 def _slabs_pay(operands: Sequence[Array], axes: tuple[int, ...]) -> bool:
@@ -81,8 +85,8 @@ def _slabs_pay(operands: Sequence[Array], axes: tuple[int, ...]) -> bool:
     return not (rows <= _FEW_ROWS and size // rows % 2 and _compat.SUMS_ANY_ROW_LENGTH)
 
 
-def _sum_in_slabs(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) -> Array:
-    """The sum, with its elements in order but in no particular shape."""
+def _sum_in_slabs(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) -> list[Array]:
+    """A few arrays that add up to the sum, with its elements in order but in any shape."""
     shape = _shape(operands)
     if len(axes) == 1 and axes[0] < len(shape) - 1:
         return _sum_rows(term, operands, axes[0])
@@ -91,13 +95,13 @@ def _sum_in_slabs(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) 
     axis = max(axes, key=shape.__getitem__)
     height = math.ceil(shape[axis] / _SLABS)
     if axis == len(shape) - 1 and height < _VECTOR:
-        return fence(term(*operands)).sum(axes)
+        return [fence(term(*operands)).sum(axes)]
     height = _in_equal_shares(height) if axis == len(shape) - 1 else height
-    return _add_slabs(term, operands, axis, height).sum(axes)
+    return [_add_slabs(term, operands, axis, height).sum(axes)]
 
 
-def _sum_rows(term: Term, operands: Sequence[Array], axis: int) -> Array:
-    """The sum over one axis that is not the last: slabs, then down to a few rows, then those."""
+def _sum_rows(term: Term, operands: Sequence[Array], axis: int) -> list[Array]:
+    """A few rows with the same sum, over one axis that is not the last."""
     shape = _shape(operands)
     rows, columns = shape[axis], math.prod(shape[axis + 1 :])
     pitch = 1  # How many places along `axis` one row takes up.
@@ -108,8 +112,11 @@ def _sum_rows(term: Term, operands: Sequence[Array], axis: int) -> Array:
     height = math.ceil(rows / (_FEW_ROWS if rows <= 4 * _FEW_ROWS else _SLABS))
     height = _in_equal_shares(height) if flat else height
     partial = _add_slabs(term, operands, axis, height * pitch)
-    partial = _shrink_by_windows(partial, axis, pitch) if height > 1 else partial
-    return _add_pairwise(jnp.split(partial, partial.shape[axis] // pitch, axis))
+    if height > _FEW_ROWS:
+        partial = _shrink_by_windows(partial, axis, pitch)
+    elif height > 1:
+        partial = stored(partial)
+    return jnp.split(partial, partial.shape[axis] // pitch, axis)
 
 
 def _in_equal_shares(length: int) -> int:
@@ -153,15 +160,15 @@ def _add_slabs(term: Term, operands: Sequence[Array], axis: int, height: int) ->
 
 
 def _shrink_by_windows(x: Array, axis: int, pitch: int) -> Array:
-    """Adds slabs of `x` until few rows are left. Unlike slices, a window is a loop of its own."""
+    """Adds slabs of `x` until few rows are left. A window compiles faster than slices."""
 
     def on_axis(value: Any, elsewhere: Any) -> list[Any]:
         return [value if i == axis else elsewhere for i in range(x.ndim)]
 
-    rows, enough = x.shape[axis] // pitch, _FEW_ROWS // 2
-    height = max(math.ceil(rows / _FEW_ROWS), min(rows // 2, enough))
+    rows = x.shape[axis] // pitch
+    height = max(math.ceil(rows / _FEW_ROWS), _FEW_ROWS // 2)
     height = _in_equal_shares(height) if axis == x.ndim - 1 else height
-    window = math.ceil(rows / height) + (height == 1)  # XLA would make a sum of an exact fit.
+    window = math.ceil(rows / height)
     x = lax.reduce_window(
         x,
         0.0,
@@ -170,7 +177,7 @@ def _shrink_by_windows(x: Array, axis: int, pitch: int) -> Array:
         padding=on_axis((0, (window * height - rows) * pitch), (0, 0)),
         window_dilation=on_axis(height * pitch, 1),
     )
-    return x if height <= enough else _shrink_by_windows(x, axis, pitch)
+    return x if height <= _FEW_ROWS else _shrink_by_windows(x, axis, pitch)
 
 
 def _compensated_sum(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) -> Array:

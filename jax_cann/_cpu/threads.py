@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from jax import Array
+
 from jax_cann import _compat
 
 # XLA runs a program of under 1000 operations on the caller's thread. Older versions also share a
@@ -15,6 +17,6 @@ def prefers_few_operations(size: Any) -> bool:
     return isinstance(size, int) and size < _WORTH_A_THREAD
 
 
-def prefers_loads(size: Any) -> bool:
-    """Whether even a short formula on 16-bit elements would wake a thread, and a table not."""
-    return prefers_few_operations(size) and size >= _SHARED_FROM
+def prefers_a_table(x: Array) -> bool:
+    """Whether `x` has 16 bits, and a size at which even its conversions would wake a thread."""
+    return x.dtype.itemsize == 2 and prefers_few_operations(x.size) and x.size >= _SHARED_FROM

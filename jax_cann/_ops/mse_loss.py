@@ -166,7 +166,11 @@ def _tangent_on_cpu(
         return sum_of_terms(_square_tangent, operands, axes, count, partitioned)
     # With nothing to sum, one factor serves, and leaves the loop if `change` is one number.
     return sum_of_terms(
-        lambda x, target, change: (x - target) * (change * (2 / count)), operands, (), 1, partitioned
+        lambda x, target, change: (x - target) * (change * (2 / count)),
+        operands,
+        (),
+        1,
+        partitioned,
     )
 
 
