@@ -57,7 +57,7 @@ def main() -> None:
     if not options.page_faults:
         keep_freed_memory()
     jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", 2)  # For shard_map. The devices share all cores.
+    jax.config.update("jax_num_cpu_devices", 2)  # For the meshes. The devices share all cores.
     cpu_report.print_machine()
     for section in options.sections:
         print(f"\n## {section}\n")

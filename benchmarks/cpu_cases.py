@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from cpu_libraries import MODELS, adam_step
 from cpu_operators import (
     ERFC,
     FATRELU,
@@ -41,6 +42,7 @@ class Case:
     gradient: bool = False  # Also pull a random cotangent back to the first operand.
     eager: bool = False  # Call ours without `jit`. Stock JAX keeps its `jit`.
     floor: bool = True
+    mesh: jax.sharding.Mesh | None = None  # Shard the arrays of `shapes[0]`'s rank over it by rows.
 
     @property
     def name(self) -> str:
@@ -66,14 +68,12 @@ def _wrapped(
     wrap: Callable[[Function], Function],
     shape: Shape = (1024, 4096),
     more: Sequence[Shape] = (),
-    gradient: bool = False,
+    **options: Any,
 ) -> Iterator[Case]:
     for operator, dtype in itertools.product(OPERATORS, DTYPES):
         functions = wrap(operator.ours), wrap(operator.stock)
         shapes = [*operator.shapes(shape), *more]
-        yield Case(
-            operator.name, variant, dtype, shapes, *functions, gradient=gradient, floor=False
-        )
+        yield Case(operator.name, variant, dtype, shapes, *functions, floor=False, **options)
 
 
 def headline() -> Iterator[Case]:
@@ -125,10 +125,19 @@ def _scanned(f: Function) -> Function:
     return lambda *arrays: lax.map(lambda step: f(*step), arrays)
 
 
-def _sharded(f: Function) -> Function:
-    rows = jax.P("rows")
-    mesh = jax.sharding.Mesh(jax.devices(), "rows")
-    return jax.shard_map(f, mesh=mesh, in_specs=rows, out_specs=rows)
+def _looped(f: Function) -> Function:
+    def loop(x: Array, *rest: Array) -> Array:
+        def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            count, total = state
+            return count + 1, total + f(x * (count + 1).astype(x.dtype), *rest)
+
+        return lax.while_loop(lambda state: state[0] < 4, step, (jnp.int32(1), f(x, *rest)))[1]
+
+    return loop
+
+
+def _branched(f: Function) -> Function:
+    return lambda *arrays: lax.cond(arrays[0][0, 0] < 100, f, lambda *a: -f(*a), *arrays)
 
 
 def transformed() -> Iterator[Case]:
@@ -137,7 +146,34 @@ def transformed() -> Iterator[Case]:
     yield from _wrapped("hessian", lambda f: jax.hessian(_summed(f)), (16, 64))
     yield from _wrapped("scan", _scanned, (16, 256, 1024), gradient=True)
     yield from _wrapped("checkpoint", jax.checkpoint, gradient=True)
-    yield from _wrapped("shard_map", _sharded, gradient=True)
+    yield from _wrapped("while_loop", _looped, (256, 4096))
+    yield from _wrapped("cond", _branched, gradient=True)
+
+
+def sharded() -> Iterator[Case]:
+    for kind, gradient in itertools.product(["Auto", "Explicit"], [False, True]):
+        mesh = jax.make_mesh((jax.device_count(),), ("rows",), (jax.sharding.AxisType[kind],))
+        yield from _wrapped(f"{kind} mesh", lambda f: f, gradient=gradient, mesh=mesh)
+
+    def mapped(f: Function) -> Function:
+        return jax.shard_map(lambda *a: jnp.atleast_2d(f(*a)), mesh=mesh, out_specs=jax.P("rows"))
+
+    yield from _wrapped("shard_map", mapped, gradient=True, mesh=mesh)
+
+
+def _reloaded(f: Function) -> Function:
+    def call(*arrays: Array) -> Array:
+        (batch,) = jax.export.symbolic_shape("batch")
+        types = [jax.ShapeDtypeStruct((batch, *x.shape[1:]), x.dtype) for x in arrays]
+        stored = jax.export.export(jax.jit(f), platforms=["cpu", "cuda"])(*types).serialize(1)
+        return jax.export.deserialize(stored).call(*arrays)
+
+    return call
+
+
+def exported() -> Iterator[Case]:
+    for gradient in False, True:
+        yield from _wrapped("exported", _reloaded, gradient=gradient)
 
 
 def _training_step(library: str, x: Array, y: Array, *weights: Array) -> list[Array]:
@@ -169,6 +205,21 @@ def training() -> Iterator[Case]:
         )
 
 
+def libraries() -> Iterator[Case]:
+    batch, width = 4096, 64
+    for model, operator, dtype in itertools.product(MODELS, OPERATORS[:-1], DTYPES):
+        hidden = 2 * width if operator is FATRELU else width
+        yield Case(
+            f"{model} step",
+            operator.name,
+            dtype,
+            [(batch, width), (batch, width), (width, hidden), (width, width)],
+            functools.partial(adam_step, MODELS[model], operator.ours, SCALAR_LOSS.ours),
+            functools.partial(adam_step, MODELS[model], operator.stock, SCALAR_LOSS.stock),
+            floor=False,
+        )
+
+
 SECTIONS: dict[str, Callable[[], Iterator[Case]]] = {
     "headline": headline,
     "small": lambda: _on_shapes([(32, 128)]),
@@ -180,5 +231,8 @@ SECTIONS: dict[str, Callable[[], Iterator[Case]]] = {
     "eager": eager,
     "composed": composed,
     "transformed": transformed,
+    "sharded": sharded,
+    "exported": exported,
     "training": training,
+    "libraries": libraries,
 }

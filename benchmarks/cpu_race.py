@@ -48,14 +48,18 @@ def _normal(seed: int, size: int) -> np.ndarray:
 
 def arguments(case: Case) -> list[Array]:
     """The operands, and after them the cotangent if the case has a gradient."""
-    shapes = list(case.shapes)
+
+    def random_array(seed: int, shape: tuple[int, ...]) -> Array:
+        values = _normal(seed, math.prod(shape)).reshape(shape).astype(jnp.dtype(case.dtype))
+        if case.mesh is None:
+            return jnp.array(values)
+        spec = jax.P(*case.mesh.axis_names[: len(shape) == len(case.shapes[0])])
+        return jax.device_put(values, jax.NamedSharding(case.mesh, spec), may_alias=False)
+
+    arrays = [random_array(seed, shape) for seed, shape in enumerate(case.shapes)]
     if case.gradient:
-        operands = [jax.ShapeDtypeStruct(shape, case.dtype) for shape in shapes]
-        shapes.append(jax.eval_shape(case.stock, *operands).shape)
-    return [
-        jnp.asarray(_normal(seed, math.prod(shape)).reshape(shape)).astype(case.dtype)
-        for seed, shape in enumerate(shapes)
-    ]
+        arrays.append(random_array(len(arrays), jax.eval_shape(case.stock, *arrays).shape))
+    return arrays
 
 
 def jitted(case: Case, function: Function) -> Any:

@@ -73,7 +73,7 @@ def print_compilation(cases: Iterable[Case]) -> None:
 
 def draw_chart(results: list[Result], path: Path) -> None:
     if not importlib.util.find_spec("matplotlib"):
-        print('No chart drawn. For one, run `pip install ".[bench]"`.')
+        print("No chart drawn. For one, run `pip install matplotlib`.")
         return
     import matplotlib
     from matplotlib.figure import Figure

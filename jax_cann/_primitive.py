@@ -1,7 +1,8 @@
 """One factory that gives a formula every JAX transformation and every lowering.
 
 The operands of these primitives have one floating-point dtype and one rank, and broadcast along
-axes of size 1. A parameter named `axes` lists the axes that the primitive reduces.
+axes of size 1. A parameter named `axes` lists the axes that the primitive reduces, and one named
+`axis` is the axis, counted from the end, along which it is not elementwise.
 """
 
 import dataclasses
@@ -18,6 +19,7 @@ from jax.interpreters import ad, batching, mlir, xla
 
 from jax_cann import _compat, _route
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._cpu.loops import Program
 
 Form = Callable[..., Array]
 FLOAT_DTYPES = tuple(map(jnp.dtype, ("float16", "bfloat16", "float32", "float64")))
@@ -30,9 +32,8 @@ class Formula(Primitive):
     Args:
       formula: `(*operands, **params)`, for every back end. Tracing it gives the result's shape,
         sharding and varying axes.
-      cpu: `(*operands, partitioned, **params)`, a faster or more accurate form for the CPU.
-        `partitioned` says that XLA may split the arrays over devices. It returns None for
-        operands that the formula serves as well.
+      cpu: `(*operands, program, **params)`, a faster or more accurate form for the CPU. It returns
+        None for operands that the formula serves as well.
       check: `(*avals, **params)`, raises for shapes or parameters that make no sense.
       params: the parameters, with their defaults.
     """
@@ -97,9 +98,10 @@ class Formula(Primitive):
         """The function of the operands that this equation lowers to."""
         params = self.formula_params(params)
         cpu = self.cpu if _compat.platforms(ctx) == ("cpu",) else None
+        program = Program(_compat.is_partitioned(ctx), _compat.is_exporting(ctx))
 
         def form(*operands: Array) -> Array:
-            result = cpu and cpu(*operands, partitioned=_compat.is_partitioned(ctx), **params)
+            result = cpu and cpu(*operands, program=program, **params)
             return self.formula(*operands, **params) if result is None else result
 
         return form
@@ -118,13 +120,22 @@ class Formula(Primitive):
         return result.update(weak_type=all(aval.weak_type for aval in avals))
 
     def _batch(self, operands: Sequence[Array], dims: Sequence[Any], **params: Any) -> Any:
+        # The largest mapped operand stays as it lies, since moving its axis would transpose it.
+        mapped = [(x, dim) for x, dim in zip(operands, dims, strict=True) if dim is not None]
+        largest, at = max(mapped, key=lambda pair: sum(n != 1 for n in pair[0].shape))
+        if len(params.get("axes", ())) > 1:  # Such a sum is accurate only along memory.
+            at = 0
+        reduced_before = sum(axis < at for axis in params.get("axes", ()))
         if "axes" in params:
-            params["axes"] = tuple(axis + 1 for axis in params["axes"])
-        leading = [
-            x[None] if dim is None else jnp.moveaxis(x, dim, 0)
+            params["axes"] = tuple(axis + (axis >= at) for axis in params["axes"])
+        if "axis" in params:
+            params["axis"] -= at >= largest.ndim + params["axis"]
+        aligned = [
+            jnp.expand_dims(x, at) if dim is None else jnp.moveaxis(x, dim, at)
             for x, dim in zip(operands, dims, strict=True)
         ]
-        return self.bind(*leading, **params), 0
+        result = self.bind(*aligned, **params)
+        return result, at if result.ndim == largest.ndim else at - reduced_before
 
     def _differentiate_formula(
         self, operands: Sequence[Array], tangents: Sequence[Array | None], **params: Any
@@ -152,7 +163,7 @@ class Operator(Formula):
 
     Args:
       aclnn: `(*operands, partitioned, **params)`, the formula in terms of `custom_call`.
-        It gets no empty operand.
+        `partitioned` says that XLA may split the arrays over devices. It gets no empty operand.
       inplace: whether CANN has an in-place kernel, `inplace_<name>`. The parameter `inplace` then
         selects it, and is passed on to `aclnn`.
     """

@@ -177,6 +177,14 @@ def test_the_loss(shape, dtype):
         check(f"mse_loss_out, {shape}, {dtype}", error, 4 if dtype == "float32" else 1)
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("loss", [jc.mse_loss, jc.mse_loss_out])
+def test_the_mapped_loss_does_not_drift(loss, axis):
+    x = np.moveaxis(np.full((3, 30_011, 20), 0.1, np.float32), 0, axis)
+    got = jax.vmap(loss, axis)(x, np.zeros_like(x))
+    assert ulp_error(got, np.full(got.shape, np.float64(x.flat[0]) ** 2)) <= 4
+
+
 def published_gelu(x, minimum, number=float):
     sign = 1 - 2 * (x < 0)
     clipped = minimum(abs(number("0.7071") * x), number("1.769"))

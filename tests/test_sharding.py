@@ -83,11 +83,13 @@ def test_every_axis_may_be_sharded(route, kind, case, shape, spec):
 
 @both_meshes
 @pytest.mark.parametrize("case", PRIMITIVES, ids=str)
-def test_vmap_over_a_sharded_axis(route, kind, case):
+@pytest.mark.parametrize("axis", [0, -1])
+def test_vmap_over_a_sharded_axis(route, kind, case, axis):
     members, mesh = [case.operands((3, 2), seed=seed) for seed in range(4)], mesh_of(kind, rows=2)
-    fn = jax.jit(jax.vmap(with_gradients(case.operator(route.implementation))))
+    fn = jax.jit(jax.vmap(with_gradients(case.operator(route.implementation)), axis))
     with jax.set_mesh(mesh), route.running(case, launches=2):
-        sharded = [put(np.stack(column), mesh, "rows") for column in zip(*members, strict=True)]
+        stacks = [np.stack(column, axis) for column in zip(*members, strict=True)]
+        sharded = [put(x, mesh, *[None] * (axis % x.ndim), "rows") for x in stacks]
         assert not MOVES_ROWS.search(fn.lower(*sharded).compile().as_text())
         results = jax.device_get(jax.block_until_ready(fn(*sharded)))
     for i, args in enumerate(members):

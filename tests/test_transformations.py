@@ -159,6 +159,23 @@ def test_transposing_a_tangent_that_vmap_broadcast(route, case):
     compare(route, case, [through, grad])
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize("case", [c for c in PRIMITIVES if c.function != "mse_loss_out"], ids=str)
+def test_vmap_leaves_its_axis_where_it_is(case, axis):
+    """Equinox maps over the last axis of a product, so a moved axis would cost a transpose."""
+    members = [case.operands((260, 64), seed=seed) for seed in range(5)]
+    x = np.stack([x for (x,) in members], axis)
+
+    def value_and_gradient(x):
+        value, pull = jax.vjp(jax.vmap(case.operator(None), axis, axis), x)
+        return value, *pull(jnp.ones_like(value))
+
+    assert "transpose[" not in str(jax.make_jaxpr(value_and_gradient)(x))
+    value, gradient = jax.jit(value_and_gradient)(x)
+    assert_close(value, np.stack([case.reference(*m) for m in members], axis))
+    assert_close(gradient, np.stack([case.gradients(1.0, *m)[0] for m in members], axis))
+
+
 def test_gradient_under_a_mapped_threshold(route):
     x, thresholds = route.array([1, 2, 3, 4]), route.array([0, 1.5])
     total = lambda x: jax.vmap(route.fatrelu_mul, (None, 0))(x, thresholds).sum()  # noqa: E731

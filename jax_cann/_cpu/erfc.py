@@ -46,10 +46,10 @@ def value(x: Array) -> Array:
         scale, factor = exponential.coarse(a * a, times=p[-1] / q[-1])
         ratio = horner(a, [c / p[-1] for c in p]) / horner(a, [c / q[-1] for c in q])
         return offset + from_bits(bits_of(scale) | sign) * ratio * factor
-    scale, factor = _gaussian(a)
+    scale, excess = _gaussian(a)
     # `a R` is under a fifth of this sum, and so are the effects of its rounding errors.
-    divisor = math.sqrt(math.pi) * a + (1 + a * (horner(a, _FINE[0]) / horner(a, _FINE[1])))
-    return offset + from_bits(bits_of(scale) | sign) * (factor / divisor)
+    erfcx = 1 / (math.sqrt(math.pi) * a + (1 + a * (horner(a, _FINE[0]) / horner(a, _FINE[1]))))
+    return offset + from_bits(bits_of(scale) | sign) * (erfcx + erfcx * excess)
 
 
 def slope(x: Array) -> Array:
@@ -59,14 +59,14 @@ def slope(x: Array) -> Array:
         square = at_most(jnp.square(widen(x)), exponential.UNDERFLOW)
         scale, factor = exponential.coarse(square, times=_SLOPE_AT_ZERO)
         return scale * factor
-    scale, factor = _gaussian(at_most(jnp.abs(x), _LIMIT))
-    return scale * (_SLOPE_AT_ZERO * factor)
+    scale, excess = _gaussian(at_most(jnp.abs(x), _LIMIT))
+    return scale * (_SLOPE_AT_ZERO + _SLOPE_AT_ZERO * excess)
 
 
 def _gaussian(a: Array) -> tuple[Array, Array]:
     """The factors of `exp(-a**2)`. Rounding a float32 square would cost up to 64 ULP."""
     high = from_bits(bits_of(a) & jnp.uint32(0xFFFF_F000))  # Twelve bits, so its square is exact.
-    return exponential.fine(a * a, parts=(high * high, (a - high) * (a + high)))
+    return exponential.fine_factors(a * a, parts=(high * high, (a - high) * (a + high)))
 
 
 def _exact(x: np.ndarray) -> np.ndarray:

@@ -42,17 +42,20 @@ def as_ratio(x: Array) -> tuple[Array, Array]:
     return scale * (even - r * slope), even + r * (slope * (1 + 2**-23))
 
 
-def fine(x: Array, parts: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
-    """A power of two and a factor, whose product is `e**-x` to within float32's rounding.
+def fine(x: Array) -> Array:
+    """`e**-x` to within float32's rounding."""
+    scale, n = _nearest_power(x)
+    return scale * horner((x + n * _LN2_HIGH) + n * _LN2_LOW, (1, -1, *_FINE))
 
-    If `x` has been rounded, `parts` is its true value, as an exact large part and a small one.
+
+def fine_factors(x: Array, parts: tuple[Array, Array]) -> tuple[Array, Array]:
+    """A power of two and an excess below 0.42, such that `e**-x = scale * (1 + excess)`.
+
+    `x` has been rounded. `parts` is its true value, as an exact large part and a small one.
     """
     scale, n = _nearest_power(x)
-    if parts is None:
-        r = (x + n * _LN2_HIGH) + n * _LN2_LOW
-    else:
-        r = (parts[0] + n * _LN2_HIGH) + (parts[1] + n * _LN2_LOW)
-    return scale, horner(r, (1, -1, *_FINE))
+    r = (parts[0] + n * _LN2_HIGH) + (parts[1] + n * _LN2_LOW)
+    return scale, r * r * horner(r, _FINE) - r
 
 
 def _nearest_power(x: Array, times: float = 1.0) -> tuple[Array, Array]:

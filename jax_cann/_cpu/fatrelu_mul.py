@@ -5,17 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jax_cann import _compat
 from jax_cann._cpu.convert import narrow, widen
-from jax_cann._cpu.loops import stored
+from jax_cann._cpu.loops import Program, stored
 from jax_cann._cpu.threads import prefers_few_operations
 
 
 def widened(
-    formula: Callable[..., Array], x: Array, *rest: Array, partitioned: bool, inclusive: bool
+    formula: Callable[..., Array], x: Array, *rest: Array, program: Program, **params: Any
 ) -> Array | None:
     """`formula(x, threshold, ...)` between `widen` and `narrow`."""
     if prefers_few_operations(x.size):
@@ -24,28 +23,30 @@ def widened(
     if x.dtype == jnp.float16:
         # The next float32 opens the same gates. Given a float16 value, LLVM would compare and
         # select in 16-bit lanes, which costs shuffles, and on short rows the vectors altogether.
-        threshold = jnp.nextafter(threshold, -math.inf if inclusive else math.inf)
-    return narrow(formula(widen(x), threshold, *tangents, inclusive=inclusive), x.dtype)
+        threshold = jnp.nextafter(threshold, -math.inf if params["inclusive"] else math.inf)
+    return narrow(formula(widen(x), threshold, *tangents, **params), x.dtype)
 
 
 def concatenated(
-    halves: Callable[..., Sequence[Array]], *operands: Array, **options: Any
+    halves: Callable[..., Sequence[Array]], *operands: Array, program: Program, **params: Any
 ) -> Array | None:
     """The two arrays that `halves(x, threshold, dy)` returns, side by side, from one loop."""
+    axis = params["axis"]
 
-    # Along the last axis, XLA would store each half and then copy it.
-    def stacked(*wide: Array, inclusive: bool) -> Array:
-        left, right = (half[..., None, :] for half in halves(*wide, inclusive=inclusive))
-        # One row would lose its new axis, and with it the threads' equal shares.
-        if _compat.VECTORISES_CONCATENATION and left.size != left.shape[-1]:
-            return jnp.concatenate([left, right], -2)
-        is_left = (
-            lax.broadcasted_iota(np.int32, (1,) * (left.ndim - 2) + (2, 1), left.ndim - 2) == 0
+    # Along the last axis, XLA would store each half and then copy it. So they get a new one.
+    def stacked(*wide: Array, **params: Any) -> Array:
+        left, right = (jnp.expand_dims(half, axis - 1) for half in halves(*wide, **params))
+        # One row would lose that axis again. A select keeps it, but is fast only if stored.
+        one_row = left.size == left.shape[-1]
+        if not one_row and (_compat.VECTORISES_CONCATENATION or program.exported):
+            return jnp.concatenate([left, right], axis - 1)
+        is_left = jnp.expand_dims(
+            jnp.arange(2) == 0, [*range(left.ndim + axis - 1), *range(axis, 0)]
         )
         return jnp.where(is_left, left, right)
 
-    pairs = widened(stacked, *operands, **options)
+    pairs = widened(stacked, *operands, program=program, **params)
     if pairs is None:
         return None
     # Fused with the reshape and what follows, that loop would be scalar.
-    return stored(pairs).reshape(*pairs.shape[:-2], operands[0].shape[-1])
+    return lax.collapse(stored(pairs), pairs.ndim + axis - 1, pairs.ndim + axis + 1)

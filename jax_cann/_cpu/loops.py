@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,18 +17,25 @@ _VECTOR_BYTES = 32
 _THREADS = os.cpu_count() or 1
 
 
+class Program(NamedTuple):
+    """What a form must know of the program that it is part of."""
+
+    partitioned: bool  # XLA may split its arrays over devices.
+    exported: bool  # Loading it may inline every call, and so undo `stored`.
+
+
 def stored(x: Array) -> Array:
     """`x`, at the end of a loop. Older versions drop `optimization_barrier` before they fuse."""
     with set_xla_metadata(inlineable=False):
         return jax.jit(lambda x: x)(x)
 
 
-def in_vectors(function: Callable[..., Array], *operands: Array, partitioned: bool) -> Array:
+def in_vectors(function: Callable[..., Array], *operands: Array, program: Program) -> Array:
     """The elementwise `function(*operands)`, on flat pieces where their shape would be scalar."""
     shape = jnp.broadcast_shapes(*(x.shape for x in operands))
     size = math.prod(shape)
     if (
-        partitioned  # Flat pieces would be gathered.
+        program.partitioned  # Flat pieces would be gathered.
         or not isinstance(size, int)
         or size < CACHED
         or any(x.size not in (1, size) for x in operands)

@@ -18,8 +18,7 @@ def value(x: Array) -> Array:
         return lax.logistic(widen(x))
     clamped = at_least(at_most(widen(x), exponential.UNDERFLOW), exponential.OVERFLOW)
     if x.dtype == jnp.float32:
-        scale, factor = exponential.fine(clamped)
-        return 1 / (1 + scale * factor)
+        return 1 / (1 + exponential.fine(clamped))
     against, odds = exponential.as_ratio(clamped)
     return odds / (odds + against)
 
@@ -32,7 +31,7 @@ def slope(x: Array) -> Array:
         return _slope_from(jnp.exp(-a))
     a = at_most(a, exponential.UNDERFLOW)
     if x.dtype == jnp.float32:
-        return _slope_from(jnp.multiply(*exponential.fine(a)))
+        return _slope_from(exponential.fine(a))
     if x.dtype == jnp.float16:
         # LLVM would take the absolute value before widening, which is slow. The slope is even, and
         # beyond 30 no float16 tangent can lift it from 0.

@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax_cann import _compat
 from jax_cann._cpu.arithmetic import fence
 from jax_cann._cpu.convert import narrow, widen
-from jax_cann._cpu.loops import CACHED, in_vectors, stored
+from jax_cann._cpu.loops import CACHED, Program, in_vectors, stored
 from jax_cann._cpu.threads import prefers_few_operations
 
 Term = Callable[..., Array]
@@ -30,42 +30,38 @@ _LIBRARY_LEAST = 4096  # The library takes no fewer elements.
 
 
 def sum_of_terms(
-    term: Term, operands: Sequence[Array], axes: tuple[int, ...], count: Any, partitioned: bool
+    term: Term, operands: Sequence[Array], axes: tuple[int, ...], count: Any, program: Program
 ) -> Array | None:
     """`term(*operands).sum(axes, keepdims=True) / count`, widened and then rounded once.
 
     None where there is nothing to gain over that formula.
     """
-    if not all(isinstance(n, int) and n > 0 for n in (count, *(x.size for x in operands))):
-        return None  # Symbolic or empty.
     dtype, shape = operands[0].dtype, _shape(operands)
+    size = math.prod(shape)
+    if size == 0 or count == 0:
+        return None
     kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
     if kept == shape:
-        if prefers_few_operations(math.prod(shape)):
+        if prefers_few_operations(size):
             return None
         return in_vectors(
-            lambda *parts: narrow(term(*map(widen, parts)) * (1 / count), dtype),
+            lambda *parts: narrow(_divide(term(*map(widen, parts)), count), dtype),
             *operands,
-            partitioned=partitioned,
+            program=program,
         )
 
     # Few results are rounded here, so XLA's own conversions serve, and it can cancel them.
     wide = [x.astype(jnp.float32) if dtype.itemsize == 2 else x for x in operands]
     # Slices of a sharded axis would be gathered.
-    if not partitioned and _slabs_pay(operands, axes):
+    may_slice = isinstance(size, int) and not program.partitioned
+    if may_slice and _slabs_pay(operands, axes):
         parts = _sum_in_slabs(term, wide, axes)
-    elif (
-        not partitioned
-        and dtype.itemsize > 2
-        and _FEW_ROWS * math.prod(kept) < math.prod(shape) < _LIBRARY_LEAST
-    ):
+    elif may_slice and dtype.itemsize > 2 and _FEW_ROWS * math.prod(kept) < size < _LIBRARY_LEAST:
         parts = [_compensated_sum(term, wide, axes)]
     else:
         parts = [(fence(term(*wide)) if dtype == jnp.float16 else term(*wide)).sum(axes)]
     return in_vectors(
-        lambda *parts: _divide(_add_pairwise(parts), count).astype(dtype),
-        *parts,
-        partitioned=partitioned,
+        lambda *parts: _divide(_add_pairwise(parts), count).astype(dtype), *parts, program=program
     ).reshape(kept)
 
 
@@ -201,8 +197,10 @@ def _add_pairwise(terms: Sequence[Array]) -> Array:
     return _add_pairwise(terms[:half]) + _add_pairwise(terms[half:]) if half else terms[0]
 
 
-def _divide(x: Array, count: int) -> Array:
+def _divide(x: Array, count: Any) -> Array:
     """`x / count`. XLA would multiply by the rounded reciprocal; this adds what that drops."""
+    if not isinstance(count, int):  # Symbolic.
+        return x / jnp.asarray(count, x.dtype)
     scale = Fraction(1, count)
     last_place = Fraction(2) ** (math.frexp(scale)[1] - jnp.finfo(x.dtype).nmant - 1)
     low = scale % last_place  # Not negative, so an infinite `x` stays infinite.

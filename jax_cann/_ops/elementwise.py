@@ -13,7 +13,7 @@ from jax_cann._aclnn.kernel import Kernel
 from jax_cann._compat import ConcreteArray
 from jax_cann._cpu import convert
 from jax_cann._cpu.arithmetic import fence
-from jax_cann._cpu.loops import in_vectors
+from jax_cann._cpu.loops import Program, in_vectors
 from jax_cann._cpu.threads import prefers_few_operations
 from jax_cann._ops.arguments import as_array, compiled, promote, widen
 from jax_cann._primitive import Formula, Operator
@@ -27,8 +27,8 @@ class Elementwise:
 
     Args:
       value, slope: f and f', on float32 or float64.
-      curvature: `(x, f'(x))` to f''(x). Higher derivatives differentiate it, so it must stay
-        finite for every x but NaN.
+      curvature: `(x, dx, f'(x) dx)` to `f''(x) dx`. Higher derivatives differentiate it, so it
+        must stay finite for every x but NaN.
       cpu: f and f' for the CPU, on float32 or 16 bits. They return float32.
       aclnn: f in terms of the kernel, where that is more than one plain call.
       inplace: whether CANN has an in-place kernel too.
@@ -39,7 +39,7 @@ class Elementwise:
         kernel: Kernel,
         value: Unary,
         slope: Unary,
-        curvature: Callable[[Array, Array], Array],
+        curvature: Callable[[Array, Array, Array], Array],
         *,
         cpu: tuple[Unary, Unary] | None = None,
         aclnn: Unary | None = None,
@@ -55,10 +55,10 @@ class Elementwise:
             lambda x: slope(convert.widen(x)),
         )
 
-        def on_cpu(*operands: Array, partitioned: bool) -> Array | None:
+        def on_cpu(*operands: Array, program: Program) -> Array | None:
             if operands[0].dtype == jnp.float64:
                 return None
-            return in_vectors(cpu_form, *operands, partitioned=partitioned)
+            return in_vectors(cpu_form, *operands, program=program)
 
         def cpu_form(x: Array, dx: Array | None = None) -> Array:
             y = cpu_value(x) if dx is None else cpu_slope(x) * convert.widen(dx)
@@ -71,8 +71,8 @@ class Elementwise:
             wide = widen(x)
             terms = []
             if along_x is not None:
-                second = curvature(wide, tangent_p.bind(wide, jnp.ones_like(wide)))
-                terms.append(second * widen(dx) * widen(along_x))
+                along = widen(along_x)
+                terms.append(curvature(wide, along, tangent_p.bind(wide, along)) * widen(dx))
             if along_dx is not None:
                 terms.append(tangent_p.bind(wide, widen(along_dx)))
             return functools.reduce(jnp.add, terms).astype(x.dtype)

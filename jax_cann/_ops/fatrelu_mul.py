@@ -78,55 +78,57 @@ def _bind(implementation: Implementation, inclusive: bool, threshold: Any, x: Ar
 _compiled = compiled(_bind, _NAME)
 
 
-def _check(x: ShapedArray, threshold: ShapedArray, *, inclusive: bool) -> None:
-    if x.ndim == 0 or x.shape[-1] % 2 != 0:
+def _check(x: ShapedArray, threshold: ShapedArray, *, inclusive: bool, axis: int) -> None:
+    if x.ndim == 0 or x.shape[axis] % 2 != 0:
         raise ValueError(
             f"{_NAME}: got shape {x.shape}. Pass an array whose last axis has an even length:"
             " the gates, then the values."
         )
-    if threshold.shape[-1] != 1:
+    if threshold.shape[axis] != 1:
         raise ValueError(f"{_NAME}: got a threshold of shape {threshold.shape}. End it in 1.")
-    if x.sharding.spec[-1] is not None:
+    if x.sharding.spec[axis] is not None:
         raise ValueError(
             f"{_NAME}: got {x.str_short()}, whose last axis is sharded, so a gate and its value"
             " are on different devices. Use jax.reshard to shard the other axes only."
         )
 
 
-def _halves(x: Array) -> Sequence[Array]:
-    half = x.shape[-1] // 2
-    return lax.slice_in_dim(x, 0, half, axis=-1), lax.slice_in_dim(x, half, 2 * half, axis=-1)
+def _halves(x: Array, axis: int) -> Sequence[Array]:
+    half = x.shape[axis] // 2
+    return lax.slice_in_dim(x, 0, half, axis=axis), lax.slice_in_dim(x, half, 2 * half, axis=axis)
 
 
 def _is_open(gate: Array, threshold: Array, inclusive: bool) -> Array:
     return gate >= threshold if inclusive else gate > threshold
 
 
-def _formula(x: Array, threshold: Array, *, inclusive: bool) -> Array:
-    gate, value = _halves(x)
+def _formula(x: Array, threshold: Array, *, inclusive: bool, axis: int) -> Array:
+    gate, value = _halves(x, axis)
     return jnp.where(_is_open(gate, threshold, inclusive), gate, 0) * value
 
 
-def _tangent(x: Array, threshold: Array, dx: Array, *, inclusive: bool) -> Array:
-    (gate, value), (d_gate, d_value) = _halves(x), _halves(widen(dx))
+def _tangent(x: Array, threshold: Array, dx: Array, *, inclusive: bool, axis: int) -> Array:
+    (gate, value), (d_gate, d_value) = _halves(x, axis), _halves(widen(dx), axis)
     is_open = _is_open(gate, threshold, inclusive)
     through_gate = jnp.where(is_open, d_gate * widen(value), 0)
     return (through_gate + widen(jnp.where(is_open, gate, 0)) * d_value).astype(x.dtype)
 
 
-def _cotangent_halves(x: Array, threshold: Array, dy: Array, inclusive: bool) -> list[Array]:
-    gate, value = _halves(x)
+def _cotangent_halves(
+    x: Array, threshold: Array, dy: Array, inclusive: bool, axis: int
+) -> list[Array]:
+    gate, value = _halves(x, axis)
     is_open = _is_open(gate, threshold, inclusive)
     return [jnp.where(is_open, dy * value, 0), jnp.where(is_open, gate, 0) * dy]
 
 
-def _cotangent(x: Array, threshold: Array, dy: Array, *, inclusive: bool) -> Array:
-    return jnp.concatenate(_cotangent_halves(x, threshold, dy, inclusive), -1)
+def _cotangent(x: Array, threshold: Array, dy: Array, *, inclusive: bool, axis: int) -> Array:
+    return jnp.concatenate(_cotangent_halves(x, threshold, dy, inclusive, axis), axis)
 
 
-def _jvp(operands: Sequence[Array], tangents: Sequence[Any], *, inclusive: bool) -> Array | None:
+def _jvp(operands: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Array | None:
     dx = tangents[0]
-    return None if dx is None else _tangent_p.bind(*operands, dx, inclusive=inclusive)
+    return None if dx is None else _tangent_p.bind(*operands, dx, **params)
 
 
 def _next_below(x: Array) -> Array:
@@ -137,10 +139,14 @@ def _next_below(x: Array) -> Array:
     return jnp.where(x > -math.inf, lax.bitcast_convert_type(bits, x.dtype), x)
 
 
-def _aclnn(x: Array, threshold: Array, *, partitioned: bool, inclusive: bool) -> Array:
+def _aclnn(x: Array, threshold: Array, *, partitioned: bool, inclusive: bool, axis: int) -> Array:
+    if axis != -1:  # `vmap` has put an axis after the halves.
+        moved = (jnp.moveaxis(operand, axis, -1) for operand in (x, threshold))
+        y = _aclnn(*moved, partitioned=partitioned, inclusive=inclusive, axis=-1)
+        return jnp.moveaxis(y, -1, axis)
     if threshold.size != 1:
         # The kernel takes one threshold. So close the gates first, and let it pass them all.
-        gate, value = _halves(x)
+        gate, value = _halves(x, -1)
         gate = jnp.where(_is_open(gate, threshold, inclusive), gate, 0)
         x = jnp.concatenate(jnp.broadcast_arrays(gate, value), -1)
         threshold = jnp.full((), -math.inf, x.dtype)
@@ -188,6 +194,6 @@ fatrelu_mul_p = Operator(
     cpu=partial(widened, _formula),
     aclnn=_aclnn,
     check=_check,
-    params={"inclusive": True},
+    params={"inclusive": True, "axis": -1},
 )
 fatrelu_mul_p.def_jvp(_jvp)

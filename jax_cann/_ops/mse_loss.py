@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from jax_cann._aclnn.custom_call import call, call_elementwise
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._cpu.loops import Program
 from jax_cann._cpu.summation import sum_of_terms
 from jax_cann._ops.arguments import as_array, compiled, promote, widen
 from jax_cann._primitive import Formula, Operator
@@ -142,10 +143,10 @@ def _formula(x: Array, target: Array, *, reduction: str, axes: tuple[int, ...]) 
 
 
 def _on_cpu(
-    x: Array, target: Array, *, partitioned: bool, reduction: str, axes: tuple[int, ...]
+    x: Array, target: Array, *, program: Program, reduction: str, axes: tuple[int, ...]
 ) -> Array | None:
     axes, count = _summed(lax.broadcast_shapes(x.shape, target.shape), reduction, axes)
-    loss = sum_of_terms(_square, (x, target), axes, count, partitioned)
+    loss = sum_of_terms(_square, (x, target), axes, count, program)
     return None if loss is None else loss.squeeze(axes)
 
 
@@ -160,18 +161,16 @@ def _tangent(*operands: Array, axes: tuple[int, ...], count: Any) -> Array:
 
 
 def _tangent_on_cpu(
-    *operands: Array, partitioned: bool, axes: tuple[int, ...], count: Any
+    *operands: Array, program: Program, axes: tuple[int, ...], count: Any
 ) -> Array | None:
     if axes or not isinstance(count, int) or count == 0:
-        return sum_of_terms(_square_tangent, operands, axes, count, partitioned)
+        return sum_of_terms(_square_tangent, operands, axes, count, program)
+
     # With nothing to sum, one factor serves, and leaves the loop if `change` is one number.
-    return sum_of_terms(
-        lambda x, target, change: (x - target) * (change * (2 / count)),
-        operands,
-        (),
-        1,
-        partitioned,
-    )
+    def term(x: Array, target: Array, change: Array) -> Array:
+        return (x - target) * (change * (2 / count))
+
+    return sum_of_terms(term, operands, (), 1, program)
 
 
 def _transpose_tangent(

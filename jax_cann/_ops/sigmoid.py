@@ -38,8 +38,8 @@ def _slope(x: Array) -> Array:
     return jnp.where(s == 0, 0, odds * s * s)
 
 
-def _curvature(x: Array, slope: Array) -> Array:
-    return -jnp.tanh(x / 2) * slope
+def _curvature(x: Array, dx: Array, dy: Array) -> Array:
+    return -jnp.tanh(x / 2) * dy
 
 
 _SIGMOID = Elementwise(
