@@ -43,6 +43,7 @@ format: $(VENV)/group-lint
 # torch joins the race if it is installed.
 bench: $(VENV)/group-bench
 	$(BIN)/python benchmarks/cpu.py
+	$(BIN)/python benchmarks/distributed.py
 	$(BIN)/python -m jax_cann simulate -- $(BIN)/python benchmarks/device.py
 
 # CANN names a CANN installation, or checkouts of its source.
