@@ -177,6 +177,16 @@ def test_the_loss(shape, dtype):
         check(f"mse_loss_out, {shape}, {dtype}", error, 4 if dtype == "float32" else 1)
 
 
+@pytest.mark.parametrize(
+    "shape", [(200, 10), (4457, 10), (60, 1000), (4679, 16), (35_366, 200), (564_297, 10)], ids=str
+)
+def test_no_constant_makes_the_loss_drift(shape):
+    """How far equal terms drift depends on their last bits, so each column has its own."""
+    for row in np.random.default_rng(5).uniform(1, 2, (10, shape[1])).astype(np.float32):
+        got = jc.mse_loss_out(np.broadcast_to(row, shape), np.zeros(shape, np.float32))
+        assert ulp_error(got, np.square(row.astype(np.float64))) <= 4
+
+
 @pytest.mark.parametrize("axis", [0, 1, 2])
 @pytest.mark.parametrize("loss", [jc.mse_loss, jc.mse_loss_out])
 def test_the_mapped_loss_does_not_drift(loss, axis):

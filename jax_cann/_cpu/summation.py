@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -29,6 +30,7 @@ _VECTOR = 16  # A shorter innermost loop is not vectorised.
 _LIBRARY_LEAST = 4096  # The library takes no fewer elements.
 
 
+@jax.enable_x64()  # For `carry` alone. The result has the operands' dtype.
 def sum_of_terms(
     term: Term, operands: Sequence[Array], axes: tuple[int, ...], count: Any, program: Program
 ) -> Array | None:
@@ -52,12 +54,16 @@ def sum_of_terms(
 
     # Few results are rounded here, so XLA's own conversions serve, and it can cancel them.
     wide = [x.astype(jnp.float32) if dtype.itemsize == 2 else x for x in operands]
+    # What is left after the first slabs is added up in a type so wide that it cannot drift.
+    carry = np.dtype(np.float32 if dtype.itemsize == 2 else np.float64)
     # Slices of a sharded axis would be gathered.
     may_slice = isinstance(size, int) and not program.partitioned
     if may_slice and _slabs_pay(operands, axes):
-        parts = _sum_in_slabs(term, wide, axes)
-    elif may_slice and dtype.itemsize > 2 and _FEW_ROWS * math.prod(kept) < size < _LIBRARY_LEAST:
-        parts = [_compensated_sum(term, wide, axes)]
+        parts = _sum_in_slabs(term, wide, axes, carry)
+    elif may_slice and dtype == jnp.float32 and _small_sum_drifts(shape, axes):
+        axis = max(axes, key=shape.__getitem__)
+        slabs = _add_slabs(term, wide, axis, math.ceil(shape[axis] / _FEW_ROWS))
+        parts = [slabs.astype(carry).sum(axes)]
     else:
         parts = [(fence(term(*wide)) if dtype == jnp.float16 else term(*wide)).sum(axes)]
     return in_vectors(
@@ -81,13 +87,22 @@ def _slabs_pay(operands: Sequence[Array], axes: tuple[int, ...]) -> bool:
     return not (rows <= _FEW_ROWS and size // rows % 2 and _compat.SUMS_ANY_ROW_LENGTH)
 
 
-def _sum_in_slabs(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) -> list[Array]:
+def _small_sum_drifts(shape: tuple[int, ...], axes: tuple[int, ...]) -> bool:
+    """Whether XLA would add in chains, which on equal terms drift by up to 8 ULP."""
+    along_memory = math.prod(shape[axes[-1] + 1 :]) == 1
+    limit = _LIBRARY_LEAST if along_memory else CACHED
+    return math.prod(shape[axis] for axis in axes) > _FEW_ROWS and math.prod(shape) < limit
+
+
+def _sum_in_slabs(
+    term: Term, operands: Sequence[Array], axes: tuple[int, ...], carry: np.dtype
+) -> list[Array]:
     """A few arrays that add up to the sum, with its elements in order but in any shape."""
     shape = _shape(operands)
     if len(axes) == 1 and axes[0] < len(shape) - 1:
-        return _sum_rows(term, operands, axes[0])
+        return _sum_rows(term, operands, axes[0], carry)
     if len(axes) == len(shape) - axes[0] > 1 and _should_flatten(operands):
-        return _sum_in_slabs(term, _flatten(operands, axes[0]), axes[:1])
+        return _sum_in_slabs(term, _flatten(operands, axes[0]), axes[:1], carry)
     axis = max(axes, key=shape.__getitem__)
     height = math.ceil(shape[axis] / _SLABS)
     if axis == len(shape) - 1 and height < _VECTOR:
@@ -96,7 +111,7 @@ def _sum_in_slabs(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) 
     return [_add_slabs(term, operands, axis, height).sum(axes)]
 
 
-def _sum_rows(term: Term, operands: Sequence[Array], axis: int) -> list[Array]:
+def _sum_rows(term: Term, operands: Sequence[Array], axis: int, carry: np.dtype) -> list[Array]:
     """A few rows with the same sum, over one axis that is not the last."""
     shape = _shape(operands)
     rows, columns = shape[axis], math.prod(shape[axis + 1 :])
@@ -108,11 +123,16 @@ def _sum_rows(term: Term, operands: Sequence[Array], axis: int) -> list[Array]:
     height = math.ceil(rows / (_FEW_ROWS if rows <= 4 * _FEW_ROWS else _SLABS))
     height = _in_equal_shares(height) if flat else height
     partial = _add_slabs(term, operands, axis, height * pitch)
+    if height > _FEW_ROWS and partial.dtype != carry:
+        # A window cannot convert what it reads, so one more round of slabs does.
+        height = math.ceil(height / _FEW_ROWS)
+        height = _in_equal_shares(height) if flat else height
+        partial = _add_slabs(lambda x: x.astype(carry), [stored(partial)], axis, height * pitch)
     if height > _FEW_ROWS:
         partial = _shrink_by_windows(partial, axis, pitch)
     elif height > 1:
         partial = stored(partial)
-    return jnp.split(partial, partial.shape[axis] // pitch, axis)
+    return jnp.split(partial.astype(carry), partial.shape[axis] // pitch, axis)
 
 
 def _in_equal_shares(length: int) -> int:
@@ -174,22 +194,6 @@ def _shrink_by_windows(x: Array, axis: int, pitch: int) -> Array:
         window_dilation=on_axis(height * pitch, 1),
     )
     return x if height <= _FEW_ROWS else _shrink_by_windows(x, axis, pitch)
-
-
-def _compensated_sum(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) -> Array:
-    """Knuth's two-sum. Left to itself, XLA adds in chains of 32, which drift by up to 8 ULP."""
-
-    def add(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-        total = a[0] + b[0]
-        from_b = total - a[0]
-        return total, a[1] + b[1] + ((a[0] - (total - from_b)) + (b[0] - from_b))
-
-    shape = _shape(operands)
-    axis = max(axes, key=shape.__getitem__)
-    terms = _add_slabs(term, operands, axis, math.ceil(shape[axis] / _SLABS))
-    zero = np.zeros((), terms.dtype)
-    total, lost = lax.reduce((terms, jnp.zeros_like(terms)), (zero, zero), add, axes)
-    return jnp.where(jnp.isnan(lost), total, total + lost)  # An infinite total makes `lost` NaN.
 
 
 def _add_pairwise(terms: Sequence[Array]) -> Array:
