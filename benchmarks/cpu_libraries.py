@@ -3,17 +3,21 @@
 Each imports its library when it runs, so that the other sections need none of them.
 """
 
+import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 from jax import Array
 
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+
 Function = Callable[..., Any]
 
 
 def _flax(activation: Function, weights: Sequence[Array], x: Array) -> Array:
-    from flax import nnx
+    from flax_nnx import nnx
 
     first, second = (
         nnx.Linear(*w.shape, use_bias=False, kernel_init=lambda *_, w=w: w, rngs=nnx.Rngs(0))

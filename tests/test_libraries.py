@@ -13,16 +13,7 @@ import pytest
 
 import jax_cann as jc
 from cases import PRIMITIVES, assert_close
-
-
-class PytreeTypes:
-    def __contains__(self, cls):
-        return jax.tree_util.default_registry.is_node(cls)
-
-
-# Flax, up to 0.12.12 at least, imports this private name, which jax 0.12.2 no longer has.
-vars(jax._src.tree_util).setdefault("_registry", PytreeTypes())
-nnx = importlib.import_module("flax.nnx")
+from flax_nnx import nnx
 
 activations = pytest.mark.parametrize(
     "case", [case for case in PRIMITIVES if case.function != "mse_loss_out"], ids=str

@@ -8,13 +8,13 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jax_cann._cpu import exponential
 from jax_cann._cpu.arithmetic import at_most, bits_of, from_bits, horner
 from jax_cann._cpu.convert import widen
 from jax_cann._cpu.table import look_up
-from jax_cann._cpu.threads import prefers_a_table, prefers_few_operations
+from jax_cann._cpu.threads import prefers_a_table
 
 _LIMIT = math.sqrt(exponential.UNDERFLOW)
 _SLOPE_AT_ZERO = -2 / math.sqrt(math.pi)
@@ -35,8 +35,6 @@ def value(x: Array) -> Array:
     if prefers_a_table(x):
         return look_up(_exact, x)
     wide = widen(x)
-    if x.dtype.itemsize == 2 and prefers_few_operations(x.size):
-        return lax.erfc(wide)
     a = at_most(jnp.abs(wide), _LIMIT)
     # Given a select here, LLVM would round both of its arms. One place down, the sign bit is 2.0.
     sign = bits_of(wide) & jnp.uint32(0x8000_0000)

@@ -15,7 +15,7 @@ def value(x: Array) -> Array:
     if prefers_a_table(x):
         return look_up(_exact, x)
     if prefers_few_operations(x.size):
-        return lax.logistic(widen(x))
+        return lax.logistic(x)
     clamped = at_least(at_most(widen(x), exponential.UNDERFLOW), exponential.OVERFLOW)
     if x.dtype == jnp.float32:
         return 1 / (1 + exponential.fine(clamped))
