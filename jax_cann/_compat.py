@@ -35,6 +35,8 @@ SUMS_ANY_ROW_LENGTH = jaxlib.version.__version_info__ >= (0, 12)
 SPLITS_SMALL_LOOPS = jaxlib.version.__version_info__ < (0, 12)
 # Whether a concatenation that XLA has fused keeps the vectors of its operands.
 VECTORISES_CONCATENATION = jaxlib.version.__version_info__ >= (0, 12)
+# Whether many 16-bit slices keep their vectors when fused with what a scan or while loop computes.
+VECTORISES_SLICES_IN_LOOPS = jaxlib.version.__version_info__ >= (0, 12)
 
 
 def platforms(ctx: mlir.LoweringRuleContext) -> tuple[str, ...]:

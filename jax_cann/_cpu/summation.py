@@ -52,13 +52,16 @@ def sum_of_terms(
             program=program,
         )
 
+    # Slices of a sharded axis would be gathered.
+    may_slice = isinstance(size, int) and not program.partitioned
+    in_slabs = may_slice and _slabs_pay(operands, axes)
+    if in_slabs and dtype.itemsize == 2 and not _compat.VECTORISES_SLICES_IN_LOOPS:
+        operands = [stored(x) if x.shape == shape else x for x in operands]
     # Few results are rounded here, so XLA's own conversions serve, and it can cancel them.
     wide = [x.astype(jnp.float32) if dtype.itemsize == 2 else x for x in operands]
     # What is left after the first slabs is added up in a type so wide that it cannot drift.
     carry = np.dtype(np.float32 if dtype.itemsize == 2 else np.float64)
-    # Slices of a sharded axis would be gathered.
-    may_slice = isinstance(size, int) and not program.partitioned
-    if may_slice and _slabs_pay(operands, axes):
+    if in_slabs:
         parts = _sum_in_slabs(term, wide, axes, carry)
     elif may_slice and dtype == jnp.float32 and _small_sum_drifts(shape, axes):
         axis = max(axes, key=shape.__getitem__)
