@@ -213,3 +213,13 @@ def npu():
     assert simulator.take_misuses() == []
     after = simulator.live()
     assert all(after[kind] <= before[kind] for kind in before), (before, after)
+
+
+X = np.arange(16, dtype="f4")
+
+
+def negate(npu):
+    """Queues a launch on `X`, and gives its output."""
+    out = npu.empty(X.shape)
+    npu.launch("Neg", X, out)
+    return out
