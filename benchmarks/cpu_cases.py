@@ -151,14 +151,20 @@ def transformed() -> Iterator[Case]:
 
 
 def sharded() -> Iterator[Case]:
-    for kind, gradient in itertools.product(["Auto", "Explicit"], [False, True]):
-        mesh = jax.make_mesh((jax.device_count(),), ("rows",), (jax.sharding.AxisType[kind],))
+    meshes = {
+        kind: jax.make_mesh((jax.device_count(),), ("rows",), (jax.sharding.AxisType[kind],))
+        for kind in ("Auto", "Explicit")
+    }
+    for (kind, mesh), gradient in itertools.product(meshes.items(), [False, True]):
         yield from _wrapped(f"{kind} mesh", lambda f: f, gradient=gradient, mesh=mesh)
 
     def mapped(f: Function) -> Function:
-        return jax.shard_map(lambda *a: jnp.atleast_2d(f(*a)), mesh=mesh, out_specs=jax.P("rows"))
+        rows = jax.P("rows")
+        return jax.shard_map(
+            lambda *a: jnp.atleast_2d(f(*a)), mesh=meshes["Explicit"], out_specs=rows
+        )
 
-    yield from _wrapped("shard_map", mapped, gradient=True, mesh=mesh)
+    yield from _wrapped("shard_map", mapped, gradient=True, mesh=meshes["Explicit"])
 
 
 def _reloaded(f: Function) -> Function:

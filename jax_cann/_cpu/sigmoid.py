@@ -26,16 +26,16 @@ def value(x: Array) -> Array:
 def slope(x: Array) -> Array:
     if prefers_a_table(x):
         return look_up(_exact_slope, x)
-    a = jnp.abs(widen(x))
     if prefers_few_operations(x.size):
-        return _slope_from(jnp.exp(-a))
-    a = at_most(a, exponential.UNDERFLOW)
-    if x.dtype == jnp.float32:
-        return _slope_from(exponential.fine(a))
+        return _slope_from(jnp.exp(-jnp.abs(x)))
     if x.dtype == jnp.float16:
         # LLVM would take the absolute value before widening, which is slow. The slope is even, and
         # beyond 30 no float16 tangent can lift it from 0.
         a = at_least(at_most(widen(x), 30.0), -30.0)
+    else:
+        a = at_most(jnp.abs(widen(x)), exponential.UNDERFLOW)
+    if x.dtype == jnp.float32:
+        return _slope_from(exponential.fine(a))
     against, odds = exponential.as_ratio(a)
     return odds * against / jnp.square(odds + against)
 

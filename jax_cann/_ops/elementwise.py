@@ -29,7 +29,7 @@ class Elementwise:
       value, slope: f and f', on float32 or float64.
       curvature: `(x, dx, f'(x) dx)` to `f''(x) dx`. Higher derivatives differentiate it, so it
         must stay finite for every x but NaN.
-      cpu: f and f' for the CPU, on float32 or 16 bits. They return float32.
+      cpu_value, cpu_slope: f and f' for the CPU, on float32 or 16 bits. They return float32.
       aclnn: f in terms of the kernel, where that is more than one plain call.
       inplace: whether CANN has an in-place kernel too.
     """
@@ -41,7 +41,8 @@ class Elementwise:
         slope: Unary,
         curvature: Callable[[Array, Array, Array], Array],
         *,
-        cpu: tuple[Unary, Unary] | None = None,
+        cpu_value: Unary | None = None,
+        cpu_slope: Unary | None = None,
         aclnn: Unary | None = None,
         inplace: bool = False,
     ) -> None:
@@ -50,10 +51,8 @@ class Elementwise:
                 return aclnn(x)
             return call_elementwise(primitive.kernels[inplace].name, x, inplace=inplace)
 
-        cpu_value, cpu_slope = cpu or (
-            lambda x: value(convert.widen(x)),
-            lambda x: slope(convert.widen(x)),
-        )
+        value_on_cpu = cpu_value or (lambda x: value(convert.widen(x)))
+        slope_on_cpu = cpu_slope or (lambda x: slope(convert.widen(x)))
 
         def on_cpu(*operands: Array, program: Program) -> Array | None:
             if operands[0].dtype == jnp.float64:
@@ -61,7 +60,7 @@ class Elementwise:
             return in_vectors(cpu_form, *operands, program=program)
 
         def cpu_form(x: Array, dx: Array | None = None) -> Array:
-            y = cpu_value(x) if dx is None else cpu_slope(x) * convert.widen(dx)
+            y = value_on_cpu(x) if dx is None else slope_on_cpu(x) * convert.widen(dx)
             y = convert.narrow(y, x.dtype, ties_to_even=False)
             # For bfloat16, the bit casts are a fence already.
             return y if x.dtype == jnp.bfloat16 or prefers_few_operations(x.size) else fence(y)

@@ -42,6 +42,12 @@ def _curvature(x: Array, dx: Array, dy: Array) -> Array:
 
 
 _ERFC = Elementwise(
-    Kernel("erfc"), lax.erfc, _slope, _curvature, cpu=(cpu.value, cpu.slope), inplace=True
+    Kernel("erfc"),
+    lax.erfc,
+    _slope,
+    _curvature,
+    cpu_value=cpu.value,
+    cpu_slope=cpu.slope,
+    inplace=True,
 )
 erfc_p = _ERFC.primitive

@@ -43,6 +43,12 @@ def _curvature(x: Array, dx: Array, dy: Array) -> Array:
 
 
 _SIGMOID = Elementwise(
-    Kernel("sigmoid"), lax.logistic, _slope, _curvature, cpu=(cpu.value, cpu.slope), inplace=True
+    Kernel("sigmoid"),
+    lax.logistic,
+    _slope,
+    _curvature,
+    cpu_value=cpu.value,
+    cpu_slope=cpu.slope,
+    inplace=True,
 )
 sigmoid_p = _SIGMOID.primitive
