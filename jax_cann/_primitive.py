@@ -78,15 +78,16 @@ class Formula(Primitive):
         ad.primitive_jvps[self] = rule
 
     def def_transpose(self, transposed: "Formula") -> None:
-        """Declares the primitive linear in its last operand, with `transposed` as its transpose."""
+        """Sets the transpose: `transposed`, with the cotangent in the linear operand's place."""
 
         def rule(cotangent: Any, *operands: Any, **params: Any) -> list[Array | None]:
-            *fixed, linear = operands
             if isinstance(cotangent, ad.Zero):
                 return [None] * len(operands)
-            full = transposed.bind(*fixed, cotangent, **params)
+            (linear,) = filter(ad.is_undefined_primal, operands)
+            full = transposed.bind(*(cotangent if x is linear else x for x in operands), **params)
             spread = tuple(i for i, n in enumerate(linear.aval.shape) if n != full.shape[i])
-            return [*[None] * len(fixed), full.sum(spread, keepdims=True) if spread else full]
+            summed = full.sum(spread, keepdims=True) if spread else full
+            return [summed if x is linear else None for x in operands]
 
         ad.primitive_transposes[self] = rule
 

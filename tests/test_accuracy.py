@@ -68,6 +68,15 @@ TABLE = {
     "fast_gelu_v2'": Row(derivative(jc.fast_gelu_v2), gelu_slope, 1e-6, absolute=True),
 }
 
+SECOND = {
+    "erfc": Row(
+        derivative(derivative(jc.erfc)), lambda x: 4 / math.sqrt(math.pi) * x * np.exp(-x * x), 4
+    ),
+    "sigmoid": Row(
+        derivative(derivative(jc.sigmoid)), lambda x: -np.tanh(x / 2) / 4 / np.cosh(x / 2) ** 2, 8
+    ),
+}
+
 
 def ulp_error(got, expected):
     """The largest error in units in the last place. NaN and infinity must be met exactly."""
@@ -227,6 +236,22 @@ def test_float64_is_no_worse_than_stock_jax(ours, stock, exact, reach):
     with mpmath.workdps(40), jax.enable_x64():
         expected = np.array([float(exact(mpmath.mpf(v))) for v in x])
         assert ulp_error(ours(x), expected) <= ulp_error(jax.jit(stock)(x), expected)
+
+
+@pytest.mark.parametrize("chunk", [SMALL, MEDIUM, None])
+@pytest.mark.parametrize("dtype", ["float32", *HALVES])
+@pytest.mark.parametrize(("name", "reach"), [("erfc", 9.3), ("sigmoid", 87)])
+def test_second_derivatives_where_neither_x_nor_the_slope_is_flushed(name, reach, dtype, chunk):
+    if dtype in HALVES:
+        x, limit = np.arange(2**16, dtype=np.uint16).view(jnp.dtype(dtype)), 0.52
+    else:
+        patterns = np.random.default_rng(0).integers(bits(2**-14), bits(reach), 2**18, np.uint32)
+        x = np.concatenate([patterns, patterns + 2**31]).view(np.float32)
+        limit = SECOND[name].float32_limit
+    with np.errstate(invalid="ignore"):
+        flushed = (np.abs(x) > reach) | (np.abs(x) < np.finfo(np.float32).tiny)
+    x[flushed] = 0
+    check(f"{name}'', {dtype}", SECOND[name].error(x, chunk), limit)
 
 
 @pytest.mark.parametrize("dtype", ["float32", *HALVES])

@@ -73,6 +73,20 @@ def test_second_derivatives(route, outer, inner):
     assert_allclose(outer(inner(route.sigmoid))(route.array(1)), -0.0908577, 1e-6)
 
 
+@pytest.mark.parametrize("linear", [0, 1])
+def test_a_second_derivative_transposes_in_either_tangent(route, linear):
+    one = route.array(1)
+
+    def second(*tangents):
+        def first(x):
+            return jax.jvp(route.erfc, (x,), (tangents[linear],))[1]
+
+        return jax.jvp(first, (one,), (tangents[1 - linear],))[1]
+
+    (result,) = jax.linear_transpose(lambda v: second(v, 3 * one), one)(2 * one)
+    assert_allclose(result, 6 * 0.8302150, 1e-6)
+
+
 def test_sigmoid_gradient_in_the_tails(route):
     slope = jax.vmap(jax.grad(route.sigmoid))
     assert_allclose(slope(route.array([20, -20])), 2.0611536e-9, 1e-6)

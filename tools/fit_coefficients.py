@@ -68,6 +68,10 @@ def fits() -> Iterator[tuple[str, Fit]]:
     # e**-r = (even - r) / (even + r) for even = r coth(r / 2), a function of r**2.
     yield "exponential._EVEN", minimax(r**2, r / np.tanh(r / 2), np.abs(r) / 2, (1, 0))
 
+    x = nodes(0, 1)
+    ratio = np.tanh(x / 2) / x
+    yield "sigmoid._TANH", minimax(x**2, ratio, 1 / ratio, (4, 0))
+
     a = nodes(0, ERFC_ZERO_FLOAT16)
     # Results below 2**-14 are subnormal in float16, and have fewer digits to get right.
     digits = np.minimum(1, erfc(a) * 2**14)

@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 LIBRARY_LEAST = 4096  # XLA hands no sum of fewer elements to its library.
+SIGN_BIT = np.uint32(0x8000_0000)
 
 
 def at_least(x: Array, bound: float) -> Array:

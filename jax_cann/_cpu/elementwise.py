@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from jax_cann._cpu.threads import (
     on_one_thread,
     prefers_few_operations,
     result_prefers_one_thread,
+    wakes_a_thread_sooner,
 )
 from jax_cann._cpu.vectors import in_vectors
 
@@ -33,24 +34,22 @@ class Forms(NamedTuple):
 
 
 def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
-    """The function at the first operand, times the second if there is one, rounded once."""
+    """The function at the first operand, times the others, rounded once."""
     x = operands[0]
     if x.dtype == jnp.float64:
         return None
     shape = shape_of(operands)
     size = math.prod(shape)
 
+    # bfloat16's bit casts are a fence already.
+    exposed = x.dtype != jnp.bfloat16 and not (isinstance(size, int) and size < LIBRARY_LEAST)
+
     def fenced(form: Unary, *parts: Array) -> Array:
         y = _product(form, *parts)
-        # bfloat16's bit casts are a fence already.
-        return (
-            y
-            if x.dtype == jnp.bfloat16 or (isinstance(size, int) and size < LIBRARY_LEAST)
-            else fence(y)
-        )
+        return fence(y) if exposed else y
 
-    if prefers_few_operations(x.size) and forms.short and x.dtype == jnp.float32:
-        # The slope has a select of its own, and one more would wake a thread.
+    if forms.short and x.dtype == jnp.float32 and _prefers_short_form(x.size):
+        # A derivative has a select of its own, and one more would wake a thread.
         return (_product if len(operands) > 1 else fenced)(forms.short, *operands)
     if result_prefers_one_thread(shape, x.dtype, program):
         if x.dtype == jnp.float32:  # Products with one slope can then share it.
@@ -63,6 +62,10 @@ def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
     return computed_once(y) if x.itemsize == 2 and is_always_shared(size) else y
 
 
-def _product(function: Unary, x: Array, dx: Array | None = None) -> Array:
-    y = function(x) if dx is None else function(x) * widen(dx)
+def _prefers_short_form(size: int) -> bool:
+    return prefers_few_operations(size) or wakes_a_thread_sooner(size, operations=46, instead_of=31)
+
+
+def _product(function: Unary, x: Array, *factors: Array) -> Array:
+    y = reduce(jnp.multiply, map(widen, factors), function(x))
     return narrow(y, x.dtype, ties_to_even=False)

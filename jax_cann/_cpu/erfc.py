@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jax_cann._cpu import exponential
-from jax_cann._cpu.arithmetic import at_most, bits_of, from_bits, horner
+from jax_cann._cpu.arithmetic import SIGN_BIT, at_most, bits_of, from_bits, horner
 from jax_cann._cpu.convert import widen
 from jax_cann._cpu.elementwise import Forms
 
@@ -38,7 +38,7 @@ def _value(x: Array) -> Array:
     wide = widen(x)
     a = at_most(jnp.abs(wide), _ZERO_IN_FLOAT16 if x.dtype == jnp.float16 else _LIMIT)
     # Given a select here, LLVM would round both of its arms. One place down, the sign bit is 2.0.
-    sign = bits_of(wide) & jnp.uint32(0x8000_0000)
+    sign = bits_of(wide) & SIGN_BIT
     offset = from_bits(sign >> 1)
     if x.dtype == jnp.float16:
         root = horner(a, _ROOT) ** 4

@@ -1,13 +1,16 @@
-"""The logistic function and its slope in float32, accurate enough for the dtype of `x`."""
+"""The logistic function and two of its derivatives in float32, accurate enough for `x`'s dtype."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jax_cann._cpu import exponential
-from jax_cann._cpu.arithmetic import at_least, at_most
+from jax_cann._cpu.arithmetic import SIGN_BIT, at_least, at_most, bits_of, from_bits, horner
 from jax_cann._cpu.convert import widen
 from jax_cann._cpu.elementwise import Forms
+
+# tanh(x / 2) / x as a function of x**2, up to 1.
+_TANH = (0.5, -0.04166643, 0.0041643353, -0.00041441515, 3.367348e-05)
 
 
 def _value(x: Array) -> Array:
@@ -32,6 +35,21 @@ def _slope(x: Array) -> Array:
     return odds * against / jnp.square(odds + against)
 
 
+def _curvature(x: Array) -> Array:
+    """`-slope * tanh(x / 2)`. The usual `1 - 2 s` for that factor cancels near 0."""
+    wide = widen(x)
+    a = at_most(jnp.abs(wide), exponential.UNDERFLOW)
+    if x.dtype == jnp.float32:  # XLA has stored the slope, so this takes no exponential.
+        slope = _slope(x)
+        size = slope * jnp.where(a < 1, a * horner(a * a, _TANH), jnp.sqrt(1 - 4 * slope))
+    else:
+        against, odds = exponential.as_ratio(a)
+        total = odds + against
+        gap = jnp.where(a < 2**-7, 0.5 * a * total, odds - against)
+        size = odds * against * gap / total**3
+    return from_bits(bits_of(size) ^ (~bits_of(wide) & SIGN_BIT))
+
+
 def _one_more_squared(x: Array) -> Array:
     return 1 + x * (2 + x)  # Squaring `1 + x` would double its error.
 
@@ -51,6 +69,10 @@ def _short_slope(x: Array) -> Array:
     return jnp.where(vast, 1, odds) / jnp.where(vast, odds, _one_more_squared(odds))
 
 
+def _short_curvature(x: Array) -> Array:
+    return jnp.tanh(-0.5 * x) * _short_slope(x)
+
+
 def _exact_value(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 
@@ -59,5 +81,10 @@ def _exact_slope(x: np.ndarray) -> np.ndarray:
     return _exact_value(x) * _exact_value(-x)
 
 
+def _exact_curvature(x: np.ndarray) -> np.ndarray:
+    return -np.tanh(x / 2) * _exact_slope(x)
+
+
 VALUE = Forms(_value, _short_value, _exact_value)
 SLOPE = Forms(_slope, _short_slope, _exact_slope)
+CURVATURE = Forms(_curvature, _short_curvature, _exact_curvature)

@@ -23,9 +23,9 @@ class Elementwise:
 
     Args:
       value, slope: f and f', on float32 or float64.
-      curvature: `(x, dx, f'(x) dx)` to `f''(x) dx`. Higher derivatives differentiate it, so it
-        must stay finite for every x but NaN.
-      cpu_value, cpu_slope: f and f' for the CPU.
+      curvature: `(x, f'(x))` to `f''(x)`. Higher derivatives differentiate it, so it must stay
+        finite for every x but NaN.
+      cpu_value, cpu_slope, cpu_curvature: f, f' and f'' for the CPU.
       aclnn: f in terms of the kernel, where that is more than one plain call.
       inplace: whether CANN has an in-place kernel too.
     """
@@ -35,10 +35,11 @@ class Elementwise:
         kernel: Kernel,
         value: Unary,
         slope: Unary,
-        curvature: Callable[[Array, Array, Array], Array],
+        curvature: Callable[[Array, Array], Array],
         *,
         cpu_value: Forms | None = None,
         cpu_slope: Forms | None = None,
+        cpu_curvature: Forms | None = None,
         aclnn: Unary | None = None,
         inplace: bool = False,
     ) -> None:
@@ -49,17 +50,32 @@ class Elementwise:
 
         cpu_value = cpu_value or Forms(lambda x: value(convert.widen(x)))
         cpu_slope = cpu_slope or Forms(lambda x: slope(convert.widen(x)))
+        cpu_curvature = cpu_curvature or Forms(
+            lambda x: curvature(convert.widen(x), cpu_slope.long(x))
+        )
+
+        def second_tangent(x: Array, dx: Array, along: Array) -> Array:
+            wide = widen(x)
+            # Differentiated, the formula of the slope could overflow. Its primitive cannot.
+            bend = curvature(wide, tangent_p.bind(wide, jnp.ones_like(wide)))
+            return (bend * widen(dx) * widen(along)).astype(x.dtype)
 
         def second_derivative(operands: Sequence[Array], tangents: Sequence[Any]) -> Array:
             (x, dx), (along_x, along_dx) = operands, tangents
-            wide = widen(x)
             terms = []
             if along_x is not None:
-                along = widen(along_x)
-                terms.append(curvature(wide, along, tangent_p.bind(wide, along)) * widen(dx))
+                terms.append(second_p.bind(x, dx, along_x))
             if along_dx is not None:
-                terms.append(tangent_p.bind(wide, widen(along_dx)))
-            return functools.reduce(jnp.add, terms).astype(x.dtype)
+                terms.append(tangent_p.bind(x, along_dx))
+            return functools.reduce(jnp.add, terms)
+
+        second_p = Formula(
+            f"{kernel.name}_second_tangent",
+            second_tangent,
+            cpu=functools.partial(evaluate, cpu_curvature),
+        )
+        second_p.def_jvp()
+        second_p.def_transpose(second_p)
 
         # f'(x) * dx as one primitive: it is rounded once, and only x is kept for the backward pass.
         tangent_p = Formula(

@@ -37,8 +37,8 @@ def _slope(x: Array) -> Array:
     return -2 / math.sqrt(math.pi) * jnp.exp(-jnp.square(x))  # As in erfc, so XLA shares it.
 
 
-def _curvature(x: Array, dx: Array, dy: Array) -> Array:
-    return -2 * jnp.clip(x, -30.0, 30.0) * dy  # Beyond 30 the slope is 0, even in float64.
+def _curvature(x: Array, slope: Array) -> Array:
+    return -2 * jnp.clip(x, -30.0, 30.0) * slope  # Beyond 30 the slope is 0, even in float64.
 
 
 _ERFC = Elementwise(

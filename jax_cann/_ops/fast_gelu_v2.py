@@ -79,8 +79,8 @@ def _slope(x: Array) -> Array:
     return jnp.where(x < _LEFT, left, 1 - left)
 
 
-def _curvature(x: Array, dx: Array, dy: Array) -> Array:
-    return jnp.where(jnp.abs(x) >= float(_K), 0, _C * (4 * float(_K) - 6 * jnp.abs(x))) * dx
+def _curvature(x: Array, slope: Array) -> Array:
+    return jnp.where(jnp.abs(x) >= float(_K), 0, _C * (4 * float(_K) - 6 * jnp.abs(x)))
 
 
 def _aclnn(x: Array) -> Array:

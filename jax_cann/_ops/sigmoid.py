@@ -38,8 +38,8 @@ def _slope(x: Array) -> Array:
     return jnp.where(s == 0, 0, odds * s * s)
 
 
-def _curvature(x: Array, dx: Array, dy: Array) -> Array:
-    return -jnp.tanh(x / 2) * dy
+def _curvature(x: Array, slope: Array) -> Array:
+    return -jnp.tanh(x / 2) * slope
 
 
 _SIGMOID = Elementwise(
@@ -49,6 +49,7 @@ _SIGMOID = Elementwise(
     _curvature,
     cpu_value=cpu.VALUE,
     cpu_slope=cpu.SLOPE,
+    cpu_curvature=cpu.CURVATURE,
     inplace=True,
 )
 sigmoid_p = _SIGMOID.primitive
