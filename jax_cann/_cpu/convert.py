@@ -28,8 +28,3 @@ def narrow(y: Array, dtype: np.dtype, *, ties_to_even: bool = True) -> Array:
     bits = bits_of(y)
     half = 0x7FFF + ((bits >> 16) & 1) if ties_to_even else 0x8000
     return lax.bitcast_convert_type(((bits + half) >> 16).astype(jnp.uint16), jnp.bfloat16)
-
-
-def slows_a_short_formula(x: Array) -> bool:
-    """Whether `x` has bfloat16 rows of one or two vectors. LLVM then shuffles across the rows."""
-    return x.dtype == jnp.bfloat16 and x.shape[-1:] in ((8,), (16,))

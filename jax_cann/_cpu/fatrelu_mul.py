@@ -37,10 +37,12 @@ def widened(
         return None
     if x.dtype == jnp.float16 and wakes_a_thread_sooner(size, operations=19, instead_of=13):
         return None
-    unequal = has_unequal_shares(shape, x.dtype, program, brief=True)
-    if unequal and math.prod(shape[:axis]) > 1:
+    if _has_unequal_rows(shape, axis, x, program):
         return in_equal_shares(rounded, operands, shape)
-    if unequal and size == shape[axis] and is_always_shared(size):
+    one_row = size == shape[axis] and is_always_shared(size)
+    if one_row and has_unequal_shares(shape, x.dtype, program, brief=True):
+        if x.dtype != jnp.bfloat16:  # AVX-512 vectorises the plain loop, and the pieces are copied.
+            return None
         # One row can be cut once its gates lie above its values.
         folded = [x.reshape(min(x.size, 2), -1) for x in operands]
         return in_equal_shares(partial(rounded, axis=-2), folded, (1, size)).reshape(shape)
@@ -71,11 +73,16 @@ def concatenated(
         return jnp.where(is_left, left, right)
 
     rounded = partial(_between_conversions, stacked, **params)
-    cut = has_unequal_shares(shape, x.dtype, program, brief=True) and math.prod(shape[:axis]) > 1
+    cut = _has_unequal_rows(shape, axis, x, program)
     pairs = in_equal_shares(rounded, operands, shape) if cut else rounded(*operands)
     # Fused with the reshape and what follows, that loop would be scalar.
     pairs = on_one_thread(pairs) if alone else stored(pairs)
     return lax.collapse(pairs, pairs.ndim + axis - 1, pairs.ndim + axis + 1)
+
+
+def _has_unequal_rows(shape: tuple[int, ...], axis: int, x: Array, program: Program) -> bool:
+    """Whether cutting an axis before that of the halves would speed up the loop."""
+    return has_unequal_shares(shape, x.dtype, program, brief=True) and math.prod(shape[:axis]) > 1
 
 
 def _stacks_slowly(x: Array, shape: tuple[int, ...]) -> bool:
@@ -84,7 +91,10 @@ def _stacks_slowly(x: Array, shape: tuple[int, ...]) -> bool:
         return x.itemsize > 2 and shape[-1] in range(TINY_ROW + 1)
     if math.prod(shape) == shape[-1]:  # XLA would wake a thread for the select.
         return not is_always_shared(x.size)
-    return x.dtype == jnp.bfloat16 and shape[-1] in range(TINY_ROW + 1, VECTOR + 1)  # Both scalar.
+    if x.dtype != jnp.bfloat16:  # Each of the plain loops is short, and over half as many elements.
+        ours, plain = (21, 7) if x.dtype == jnp.float16 else (17, 13)
+        return wakes_a_thread_sooner(x.size, operations=ours, instead_of=plain)
+    return shape[-1] in range(TINY_ROW + 1, VECTOR + 1)  # Both scalar.
 
 
 def _half_shape(operands: Sequence[Array], axis: int) -> tuple[int, ...]:

@@ -26,6 +26,15 @@ def stored(x: Array) -> Array:
         return jax.jit(lambda x: x)(x)
 
 
+def flattened(x: Array, axis: int = 0) -> Array:
+    """`x`, with `axis` and those after it as one, between the ends of two loops.
+
+    Fused with a broadcast or a transposition, a flat loop would divide every index. XLA moves a
+    bare reshape to the end of the next loop, and its library of sums sees through one.
+    """
+    return stored(stored(x).reshape(*x.shape[:axis], -1))
+
+
 def computed_once(x: Array) -> Array:
     """The 16-bit `x`, fused into one loop that uses it, and stored if there are several.
 

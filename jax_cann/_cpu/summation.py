@@ -17,7 +17,7 @@ from jax import Array
 from jax_cann import _compat
 from jax_cann._cpu.arithmetic import LIBRARY_LEAST, fence
 from jax_cann._cpu.convert import narrow, widen
-from jax_cann._cpu.loops import UNROLLED, Program, is_unbroadcast, shape_of, stored
+from jax_cann._cpu.loops import UNROLLED, Program, flattened, is_unbroadcast, shape_of, stored
 from jax_cann._cpu.slabs import (
     FEW_ROWS,
     SLICED_ROW,
@@ -52,16 +52,18 @@ def sum_of_terms(
         return None
     kept = _kept(shape, axes)
     if kept == shape:
-        return _each_term(lambda *wide: _divide(term(*wide), count), operands, program)
+        return _each_term(lambda *wide: _divide(term(*wide), count, dtype), operands, program)
 
     # Slices of a sharded axis would be gathered.
     if isinstance(size, int) and not program.partitioned:
         parts = _partial_sums(term, operands, tuple(i for i in axes if shape[i] > 1), program)
     else:
         parts = [_sum_by_library(term, operands, axes)]
-    return in_vectors(
-        lambda *parts: _divide(add_pairwise(parts), count).astype(dtype), parts, program, brief=True
-    ).reshape(kept)
+
+    def total(*parts: Array) -> Array:
+        return _divide(add_pairwise(parts), count, dtype).astype(dtype)
+
+    return in_vectors(total, parts, program, brief=True).reshape(kept)
 
 
 def _each_term(term: Term, operands: Sequence[Array], program: Program) -> Array | None:
@@ -100,21 +102,19 @@ def _partial_sums(
         partial = add_pairwise(_partial_sums(term, operands, (longest,), program))
         return [partial.reshape(_kept(shape, (longest,))).sum(axes, np.float64)]
     if dtype == jnp.float16:
-        return _float16_sums(term, operands, axes, program)
+        return _float16_sums(term, operands, axes, carry, program)
     if _suits_the_library(shape, axes):
         return [_sum_by_library(term, operands, axes)]
     if is_one_run(shape, axes) and should_flatten(operands):
-        # The library would see through a bare reshape, to the short rows.
-        flat = [stored(x.reshape(*x.shape[: axes[0]], -1)) for x in operands]
-        return [_sum_by_library(term, flat, axes[:1])]
+        return [_sum_by_library(term, [flattened(x, axes[0]) for x in operands], axes[:1])]
     return sum_in_slabs(term, _converted(_ready_to_slice(operands)), axes, carry, program)
 
 
 def _float16_sums(
-    term: Term, operands: Sequence[Array], axes: tuple[int, ...], program: Program
+    term: Term, operands: Sequence[Array], axes: tuple[int, ...], carry: np.dtype, program: Program
 ) -> list[Array]:
     """`_partial_sums` where a scalar loop would be slowest: each conversion waits for the last."""
-    shape, carry = shape_of(operands), np.dtype(np.float32)
+    shape = shape_of(operands)
     row = shape[-1]
     if axes == (len(shape) - 1,) and FEW_ROWS <= row < SLICED_ROW and is_unbroadcast(operands):
         return [in_one_row(lambda *flat: term(*_converted(flat)), operands, program).sum(axes)]
@@ -132,12 +132,12 @@ def _float16_sums(
 def _ready_to_slice(operands: Sequence[Array]) -> Sequence[Array]:
     """The operands, stored if what computes them would make the slabs' loop scalar."""
     dtype, shape = operands[0].dtype, shape_of(operands)
-    flattened = shape[-1] > 1 and should_flatten(operands)
+    short = shape[-1] > 1 and should_flatten(operands)
     # A scan's slice or a loop's counter does that to long rows of 16 bits.
     fragile = dtype == jnp.float16 or (
         dtype == jnp.bfloat16 and not _compat.VECTORISES_SLICES_IN_LOOPS
     )
-    if flattened or (fragile and shape[-1] > UNROLLED):
+    if short or (fragile and shape[-1] > UNROLLED):
         return [stored(x) if x.shape == shape else x for x in operands]
     return operands
 
@@ -169,9 +169,9 @@ def _suits_the_library(shape: tuple[int, ...], axes: tuple[int, ...]) -> bool:
     return rows <= FEW_ROWS and math.prod(shape) // rows % 2 == 1 and _compat.SUMS_LONG_ROWS
 
 
-def _divide(x: Array, count: Any) -> Array:
-    """`x / count`. XLA would multiply by the rounded reciprocal; this adds what that drops."""
-    if not isinstance(count, int):  # Symbolic.
+def _divide(x: Array, count: Any, dtype: np.dtype) -> Array:
+    """`x / count`. XLA multiplies by the rounded reciprocal; this adds what `dtype` would miss."""
+    if not isinstance(count, int) or x.itemsize > dtype.itemsize:
         return x / jnp.asarray(count, x.dtype)
     scale = Fraction(1, count)
     last_place = Fraction(2) ** (math.frexp(scale)[1] - jnp.finfo(x.dtype).nmant - 1)

@@ -8,7 +8,15 @@ import numpy as np
 from jax import Array, lax
 
 from jax_cann import _compat
-from jax_cann._cpu.loops import THREADS, Program, is_unbroadcast, movable, shape_of, stored
+from jax_cann._cpu.loops import (
+    THREADS,
+    Program,
+    flattened,
+    is_unbroadcast,
+    movable,
+    shape_of,
+    stored,
+)
 
 Function = Callable[..., Array]
 
@@ -44,12 +52,8 @@ def in_vectors(
 
 
 def in_one_row(function: Function, operands: Sequence[Array], program: Program) -> Array:
-    """The elementwise `function` of unbroadcast operands, from a flat loop of its own.
-
-    Fused with a neighbour that broadcasts or transposes, that loop would divide every index.
-    """
-    # XLA would move a bare reshape to the end of either loop.
-    flat = [x.ravel() if x.size == 1 else stored(stored(x).ravel()) for x in operands]
+    """The elementwise `function` of unbroadcast operands, from a flat loop of its own."""
+    flat = [x.ravel() if x.size == 1 else flattened(x) for x in operands]
     return stored(in_vectors(function, flat, program, brief=False)).reshape(shape_of(operands))
 
 

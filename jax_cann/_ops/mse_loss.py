@@ -15,9 +15,8 @@ from jax.typing import ArrayLike
 
 from jax_cann._aclnn.custom_call import call, call_elementwise
 from jax_cann._aclnn.kernel import Kernel
-from jax_cann._cpu.convert import slows_a_short_formula
+from jax_cann._cpu import mse_loss as cpu
 from jax_cann._cpu.loops import Program
-from jax_cann._cpu.summation import sum_of_terms
 from jax_cann._ops.arguments import as_array, compiled, promote, widen
 from jax_cann._primitive import Formula, Operator
 from jax_cann._route import Implementation
@@ -147,9 +146,7 @@ def _on_cpu(
     x: Array, target: Array, *, program: Program, reduction: str, axes: tuple[int, ...]
 ) -> Array | None:
     axes, count = _summed(lax.broadcast_shapes(x.shape, target.shape), reduction, axes)
-    if not axes and slows_a_short_formula(x):
-        return None
-    loss = sum_of_terms(_square, (x, target), axes, count, program)
+    loss = cpu.loss(_square, x, target, axes, count, program)
     return None if loss is None else loss.squeeze(axes)
 
 
@@ -161,19 +158,6 @@ def _tangent(*operands: Array, axes: tuple[int, ...], count: Any) -> Array:
     """The loss's derivative along a change of `x`, with the summed axes kept."""
     terms = _square_tangent(*map(widen, operands))
     return _divided_sum(terms, axes, count).astype(operands[0].dtype)
-
-
-def _tangent_on_cpu(
-    *operands: Array, program: Program, axes: tuple[int, ...], count: Any
-) -> Array | None:
-    if axes or not isinstance(count, int) or count == 0:
-        return sum_of_terms(_square_tangent, operands, axes, count, program)
-
-    # With nothing to sum, one factor serves, and leaves the loop if `change` is one number.
-    def term(x: Array, target: Array, change: Array) -> Array:
-        return (x - target) * (change * (2 / count))
-
-    return sum_of_terms(term, operands, (), 1, program)
 
 
 def _transpose_tangent(
@@ -234,7 +218,9 @@ def _aclnn(
     return loss.reshape(kept).astype(dtype)
 
 
-_tangent_p = Formula("mse_loss_out_tangent", _tangent, cpu=_tangent_on_cpu)
+_tangent_p = Formula(
+    "mse_loss_out_tangent", _tangent, cpu=functools.partial(cpu.tangent, _square_tangent)
+)
 _tangent_p.def_jvp()
 ad.primitive_transposes[_tangent_p] = _transpose_tangent
 
