@@ -3,6 +3,7 @@
 XLA runs a program of under 1000 operations on the caller's thread. Older versions also share a loop
 among threads from a few kilobytes on, unless it has fewer operations than it moves bytes. Newer
 ones share it from about two million operations on, and count a float16 conversion as five.
+Both run up to eight steps in turn, and hand the independent ones of a longer program to a thread.
 """
 
 import math
@@ -58,5 +59,7 @@ def result_prefers_one_thread(shape: tuple[int, ...], dtype: np.dtype, program: 
 def on_one_thread(y: Array) -> Array:
     """`y`, written into a longer array. XLA shares no loop that updates one in place."""
     update = movable(y)
-    room = stored(jnp.zeros((len(y) + 1, *y.shape[1:]), update.dtype))
+    # XLA would turn an update of equal elements into padding. A constant takes one step to copy.
+    room = np.zeros((len(y) + 1, *y.shape[1:]), update.dtype)
+    room.flat[-1] = 1
     return stored(lax.dynamic_update_slice(room, update, (0,) * y.ndim))[:-1].view(y.dtype)
