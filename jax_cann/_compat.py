@@ -37,8 +37,6 @@ SPLITS_SMALL_LOOPS = jaxlib.version.__version_info__ < (0, 12)
 VECTORISES_CONCATENATION = jaxlib.version.__version_info__ >= (0, 12)
 # Whether many bfloat16 slices keep their vectors when fused with what a loop's body computes.
 VECTORISES_SLICES_IN_LOOPS = jaxlib.version.__version_info__ >= (0, 12)
-# Whether a loop that only transposes bfloat16 is faster than one that computes as it does so.
-STORES_TRANSPOSITIONS_CHEAPLY = jaxlib.version.__version_info__ < (0, 12)
 
 
 def platforms(ctx: mlir.LoweringRuleContext) -> tuple[str, ...]:

@@ -45,6 +45,11 @@ def with_gradient(function):
     return both
 
 
+def plain_fatrelu_mul(x, threshold=0.0):
+    gate, value = jnp.split(x, 2, -1)
+    return jnp.where(gate >= threshold, gate, 0) * value
+
+
 def test_bfloat16_conversions_match_numpy():
     high = np.arange(2**16, dtype=np.uint32) << 16
     low = np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], np.uint32)
@@ -118,15 +123,11 @@ def test_a_mapped_fatrelu_mul_keeps_its_pairs_when_it_is_cut(shape, axes, dtype)
         y, pull_back = jax.vjp(lambda x: function(x, threshold), x)
         return y, jax.jvp(lambda x: function(x, threshold), (x,), (dx,))[1], *pull_back(y)
 
-    def plain(x, threshold):
-        gate, value = jnp.split(x, 2)
-        return jnp.where(gate >= threshold, gate, 0) * value
-
     def mapped(function):
         return jax.jit(jax.vmap(functools.partial(derivatives, function), (*axes, axes[0])))
 
     with jax.enable_x64():
-        exact = mapped(plain)(*(a.astype(np.float64) for a in (x, threshold, dx)))
+        exact = mapped(plain_fatrelu_mul)(*(a.astype(np.float64) for a in (x, threshold, dx)))
     for got, expected in zip(mapped(jc.fatrelu_mul)(x, threshold, dx), exact, strict=True):
         assert_rounds_to(got, np.asarray(expected))
 
@@ -268,6 +269,27 @@ def test_a_small_value_and_its_gradient_wake_no_thread(function, dtype):
     assert not re.search(SHARED_LOOP, text)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("function", ELEMENTWISE)
+def test_a_small_value_and_its_gradient_take_few_enough_steps_to_run_in_turn(function, dtype):
+    text = compile_for(with_gradient(function), dtype, (32, 128), (32, 128)).as_text()
+    assert 2 <= len(re.findall(r" (fusion|call|copy)\(", text.partition("ENTRY")[2])) <= 8
+
+
+@pytest.mark.parametrize(
+    ("function", "plain", "dtype", "shape"),
+    [
+        (jc.sigmoid, jax.nn.sigmoid, "float32", (56, 1024)),
+        (jc.fatrelu_mul, plain_fatrelu_mul, "float16", (120, 1024)),
+    ],
+)
+def test_a_gradient_wakes_no_thread_sooner_than_stock_jax(function, plain, dtype, shape):
+    result = jax.eval_shape(function, jax.ShapeDtypeStruct(shape, dtype))
+    ours = compile_for(with_gradient(function), dtype, shape, result.shape).as_text()
+    stock = compile_for(with_gradient(plain), dtype, shape, result.shape).as_text()
+    assert re.search(SHARED_LOOP, stock) or not re.search(SHARED_LOOP, ours)
+
+
 @pytest.mark.skipif(THREADS == 1, reason="XLA shares no loop on one core.")
 def test_a_large_loop_is_shared_among_threads():
     assert re.search(SHARED_LOOP, compile_for(jc.erfc, "float32", LARGE).as_text())
@@ -309,6 +331,29 @@ def test_the_float16_loss_in_a_scan_reads_a_stored_step():
         lambda *a: jax.lax.map(lambda step: jc.mse_loss(*step), a), "float16", shape, shape
     )
     assert len(re.findall(r"= f16\[256,1024\]\S* fusion\(", losses.as_text())) == 2
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_bias_stays_out_of_the_flat_loop_of_the_scalar_loss(dtype):
+    """There it would cost a division for each index."""
+    shapes = (30_000, 10), (10,), (30_000, 10)
+    text = compile_for(lambda x, b, y: jc.mse_loss(x + b, y), dtype, *shapes).as_text()
+    assert re.search(r"\[30000,10\]\S* fusion\(", text.partition("ENTRY")[2])
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [(jc.fatrelu_mul, "float32"), (jc.fatrelu_mul, "float16"), (jc.fast_gelu_v2, "float32")],
+)
+def test_one_odd_row_is_not_copied(function, dtype):
+    length = 270_001 * (2 if function is jc.fatrelu_mul else 1)
+    executable = compile_for(function, dtype, (1, length))
+    assert executable.memory_analysis().temp_size_in_bytes == 0
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_small_mean_is_divided_in_the_loop_that_sums_it(dtype):
+    assert count_loops(compile_for(jc.mse_loss_out, dtype, (10, 100), (10, 100))) == 1
 
 
 @pytest.mark.parametrize("shape", [LARGE, (160, 256)], ids=str)

@@ -18,14 +18,15 @@ from jax_cann._cpu.threads import (
     result_prefers_one_thread,
     wakes_a_thread_sooner,
 )
-from jax_cann._cpu.vectors import TINY_ROW, VECTOR, has_unequal_shares, in_equal_shares
+from jax_cann._cpu.vectors import TINY_ROW, VECTOR, has_unequal_shares, in_equal_shares, unfused
 
 
 def widened(
     formula: Callable[..., Array], *operands: Array, program: Program, **params: Any
 ) -> Array | None:
     """`formula(x, threshold, ...)`, computed in float32."""
-    x, axis = operands[0], params["axis"]
+    x, axis = unfused(operands[0], program), params["axis"]
+    operands = (x, *operands[1:])
     shape = _half_shape(operands, axis)
     size = math.prod(shape)
     rounded = partial(_between_conversions, formula, **params)
@@ -41,8 +42,8 @@ def widened(
         return in_equal_shares(rounded, operands, shape)
     one_row = size == shape[axis] and is_always_shared(size)
     if one_row and has_unequal_shares(shape, x.dtype, program, brief=True):
-        if x.dtype != jnp.bfloat16:  # AVX-512 vectorises the plain loop, and the pieces are copied.
-            return None
+        if x.dtype != jnp.bfloat16 and not _compat.VECTORISES_CONCATENATION:
+            return None  # The pieces would be copied, and AVX-512 vectorises the plain loop.
         # One row can be cut once its gates lie above its values.
         folded = [x.reshape(min(x.size, 2), -1) for x in operands]
         return in_equal_shares(partial(rounded, axis=-2), folded, (1, size)).reshape(shape)

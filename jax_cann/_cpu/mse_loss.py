@@ -5,11 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jax_cann import _compat
-from jax_cann._cpu.loops import Program, stored
+from jax_cann._cpu.loops import Program
 from jax_cann._cpu.slabs import Term
 from jax_cann._cpu.summation import sum_of_terms
-from jax_cann._cpu.vectors import may_rearrange
+from jax_cann._cpu.vectors import unfused
 
 
 def loss(
@@ -17,7 +16,7 @@ def loss(
 ) -> Array | None:
     """`square(x, target)`, summed over `axes` and divided by `count`."""
     if axes:
-        return sum_of_terms(square, (_in_order(x, program), target), axes, count, program)
+        return sum_of_terms(square, (unfused(x, program), target), axes, count, program)
     if x.dtype == jnp.bfloat16 and x.shape[-1:] in ((8,), (16,)):
         return None  # LLVM would shuffle across rows of one or two vectors.
     return sum_of_terms(square, (x, target), (), 1, program)
@@ -27,7 +26,7 @@ def tangent(
     term: Term, *operands: Array, axes: tuple[int, ...], count: Any, program: Program
 ) -> Array | None:
     """`term(x, target, change)`, summed and divided in the same way."""
-    operands = (_in_order(operands[0], program), *operands[1:])
+    operands = (unfused(operands[0], program), *operands[1:])
     if axes or not isinstance(count, int) or count == 0:
         return sum_of_terms(term, operands, axes, count, program)
 
@@ -36,9 +35,3 @@ def tangent(
         return (x - target) * (change * (2 / count))
 
     return sum_of_terms(scaled, operands, (), 1, program)
-
-
-def _in_order(x: Array, program: Program) -> Array:
-    """A layer under `vmap` leaves `x` transposed, which makes a bfloat16 loop scalar."""
-    gains = x.dtype == jnp.bfloat16 and _compat.STORES_TRANSPOSITIONS_CHEAPLY
-    return stored(x) if gains and may_rearrange(x.shape, program) else x

@@ -20,6 +20,7 @@ _WORTH_A_THREAD = 2**16 if _compat.SPLITS_SMALL_LOOPS else 2**9
 # The bytes of a result that those versions share, and one thread writes before a second has woken.
 _SHARED_IN_VAIN = range(2**12, 2**17)
 _SHARED_OPERATIONS = 2**21
+ALWAYS_SHARED = 2**18
 
 
 def prefers_few_operations(size: Any) -> bool:
@@ -36,7 +37,7 @@ def wakes_a_thread_sooner(size: Any, *, operations: int, instead_of: int) -> boo
 
 def is_always_shared(size: Any) -> bool:
     """Whether even the shortest form takes threads at `size`, so one more step wakes none."""
-    return not isinstance(size, int) or size >= 2**18
+    return not isinstance(size, int) or size >= ALWAYS_SHARED
 
 
 def prefers_one_thread(nbytes: Any, program: Program) -> bool:

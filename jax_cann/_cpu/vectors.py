@@ -17,6 +17,7 @@ from jax_cann._cpu.loops import (
     shape_of,
     stored,
 )
+from jax_cann._cpu.threads import ALWAYS_SHARED
 
 Function = Callable[..., Array]
 
@@ -31,6 +32,15 @@ def may_rearrange(shape: tuple[int, ...], program: Program, least: int = _LEAST)
     size = math.prod(shape)
     # The pieces of a sharded array would be gathered.
     return not program.partitioned and isinstance(size, int) and size >= least
+
+
+def unfused(x: Array, program: Program) -> Array:
+    """The operand `x` of a brief formula, stored if it is large and in bfloat16, on older versions.
+
+    A scan's slice, or the transposition after a layer under `vmap`, would make the loop scalar.
+    """
+    fragile = x.dtype == jnp.bfloat16 and not _compat.VECTORISES_SLICES_IN_LOOPS
+    return stored(x) if fragile and may_rearrange(x.shape, program, ALWAYS_SHARED) else x
 
 
 def in_vectors(
@@ -87,4 +97,7 @@ def in_equal_shares(function: Function, operands: Sequence[Array], shape: tuple[
 
     cut = length - length % (16 * THREADS)
     most, rest = between(0, cut), between(cut, length)
-    return jnp.concatenate([movable(most), movable(rest)], axis).view(most.dtype)
+    # XLA fuses no concatenation along the last of several axes, so the leading ones of size 1 go.
+    first = axis if _compat.VECTORISES_CONCATENATION else 0
+    pieces = [movable(y).reshape(y.shape[first:]) for y in (most, rest)]
+    return lax.expand_dims(jnp.concatenate(pieces, axis - first), range(first)).view(most.dtype)
