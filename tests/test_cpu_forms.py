@@ -252,8 +252,10 @@ def test_the_loss_stores_nothing_the_size_of_its_input(shape, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("function", [*ELEMENTWISE, jc.fatrelu_mul])
 def test_a_value_and_its_gradient_take_one_loop_each(function, dtype):
-    result = jax.eval_shape(function, jax.ShapeDtypeStruct(LARGE, dtype))
-    executable = compile_for(with_gradient(function), dtype, LARGE, result.shape)
+    # Until its own loops wake a thread, fatrelu_mul's plain gradient is the faster.
+    shape = (640, 512) if function is jc.fatrelu_mul else LARGE
+    result = jax.eval_shape(function, jax.ShapeDtypeStruct(shape, dtype))
+    executable = compile_for(with_gradient(function), dtype, shape, result.shape)
     assert count_loops(executable) == 2
     assert executable.memory_analysis().temp_size_in_bytes < 1024
 

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax_cann import _compat
 from jax_cann._cpu.loops import (
     THREADS,
+    UNROLLED,
     Program,
     flattened,
     is_unbroadcast,
@@ -37,10 +38,13 @@ def may_rearrange(shape: tuple[int, ...], program: Program, least: int = _LEAST)
 def unfused(x: Array, program: Program) -> Array:
     """The operand `x` of a brief formula, stored if it is large and in bfloat16, on older versions.
 
-    A scan's slice, or the transposition after a layer under `vmap`, would make the loop scalar.
+    A scan's slice, or the transposition after a layer under `vmap`, would make the loop scalar. On
+    short rows, so would the loop that stores it.
     """
-    fragile = x.dtype == jnp.bfloat16 and not _compat.VECTORISES_SLICES_IN_LOOPS
-    return stored(x) if fragile and may_rearrange(x.shape, program, ALWAYS_SHARED) else x
+    if x.dtype != jnp.bfloat16 or _compat.VECTORISES_SLICES_IN_LOOPS:
+        return x
+    gains = may_rearrange(x.shape, program, ALWAYS_SHARED) and x.shape[-1] > UNROLLED
+    return stored(x) if gains else x
 
 
 def in_vectors(
