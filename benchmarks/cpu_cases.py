@@ -162,9 +162,15 @@ def _branched(f: Function) -> Function:
     return lambda *arrays: lax.cond(arrays[0][0, 0] < 100, f, lambda *a: -f(*a), *arrays)
 
 
+def _squared(f: Function) -> Function:
+    """Its cotangent then depends on `x`, as in a model, and a second derivative has two terms."""
+    return lambda *arrays: f(*arrays) ** 2
+
+
 def transformed() -> Iterator[Case]:
     yield from _wrapped("jvp", _forward)
     yield from _wrapped("Hessian times vector", lambda f: _forward(jax.grad(_summed(f))))
+    yield from _wrapped("the same of squares", lambda f: _forward(jax.grad(_summed(_squared(f)))))
     yield from _wrapped("hessian", lambda f: jax.hessian(_summed(f)), (16, 64))
     yield from _wrapped("scan", _scanned, (16, 256, 1024), gradient=True)
     yield from _wrapped("checkpoint", jax.checkpoint, gradient=True)
