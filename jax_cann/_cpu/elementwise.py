@@ -63,6 +63,7 @@ def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
 
 
 def _prefers_short_form(size: int) -> bool:
+    """The counts are XLA's for the two forms of sigmoid, the only function with a short one."""
     return prefers_few_operations(size) or wakes_a_thread_sooner(size, operations=46, instead_of=31)
 
 

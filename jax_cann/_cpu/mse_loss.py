@@ -25,7 +25,7 @@ def loss(
 def tangent(
     term: Term, *operands: Array, axes: tuple[int, ...], count: Any, program: Program
 ) -> Array | None:
-    """`term(x, target, change)`, summed and divided in the same way."""
+    """`term`, which must be `2 (x - target) change`, summed and divided in the same way."""
     operands = (unfused(operands[0], program), *operands[1:])
     if axes or not isinstance(count, int) or count == 0:
         return sum_of_terms(term, operands, axes, count, program)
