@@ -94,8 +94,8 @@ def _check(x: ShapedArray, threshold: ShapedArray, *, inclusive: bool, axis: int
 
 
 def _halves(x: Array, axis: int) -> Sequence[Array]:
-    half = x.shape[axis] // 2
-    return lax.slice_in_dim(x, 0, half, axis=axis), lax.slice_in_dim(x, half, 2 * half, axis=axis)
+    """A split transposes to a concatenation. Slices would be padded and added in a scalar loop."""
+    return lax.split(x, [x.shape[axis] // 2] * 2, axis % x.ndim)
 
 
 def _is_open(gate: Array, threshold: Array, inclusive: bool) -> Array:
