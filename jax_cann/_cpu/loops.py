@@ -36,12 +36,12 @@ def flattened(x: Array, axis: int = 0) -> Array:
 
 
 def computed_once(x: Array) -> Array:
-    """The 16-bit `x`, fused into one loop that uses it, and stored if there are several.
+    """`x`, fused into one loop that uses it, and stored if there are several or it is broadcast.
 
     XLA repeats cheap operations in every such loop, and stores float32 quotients. This division by
     1, which only LLVM sees through, is the last thing that it deems too dear to repeat.
     """
-    bits = x.view(jnp.uint16)
+    bits = x.view(f"uint{8 * x.itemsize}")
     return lax.div(bits, (bits | 1) & 1).view(x.dtype)
 
 

@@ -17,7 +17,15 @@ from jax import Array
 from jax_cann import _compat
 from jax_cann._cpu.arithmetic import LIBRARY_LEAST, fence
 from jax_cann._cpu.convert import narrow, widen
-from jax_cann._cpu.loops import UNROLLED, Program, flattened, is_unbroadcast, shape_of, stored
+from jax_cann._cpu.loops import (
+    UNROLLED,
+    Program,
+    computed_once,
+    flattened,
+    is_unbroadcast,
+    shape_of,
+    stored,
+)
 from jax_cann._cpu.slabs import (
     FEW_ROWS,
     SLICED_ROW,
@@ -63,7 +71,9 @@ def sum_of_terms(
     def total(*parts: Array) -> Array:
         return _divide(add_pairwise(parts), count, dtype).astype(dtype)
 
-    return in_vectors(total, parts, program, brief=True).reshape(kept)
+    sums = in_vectors(total, parts, program, brief=True).reshape(kept)
+    # A gradient that depends on the sums would otherwise finish them again for each row.
+    return sums if sums.size == 1 else computed_once(sums)
 
 
 def _each_term(term: Term, operands: Sequence[Array], program: Program) -> Array | None:
