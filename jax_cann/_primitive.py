@@ -2,7 +2,9 @@
 
 The operands of these primitives have one floating-point dtype and one rank, and broadcast along
 axes of size 1. A parameter named `axes` lists the axes that the primitive reduces, and one named
-`axis` is the axis, counted from the end, along which it is not elementwise.
+`axis` is the axis, counted from the end, along which it is not elementwise. One named `order`
+counts the derivatives, up to two, that the program takes along the first operand. It changes no
+formula, and lets the CPU's forms of a function and of its derivatives share their work.
 """
 
 import dataclasses
@@ -68,6 +70,8 @@ class Formula(Primitive):
 
         def rule(operands: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
             known = [None if isinstance(t, ad.Zero) else t for t in tangents]
+            if "order" in params and known[0] is not None:
+                params["order"] = min(params["order"] + 1, 2)
             result = self.bind(*operands, **params)
             derivative = tangent or self._differentiate_formula
             change = derivative(operands, known, **self.formula_params(params))

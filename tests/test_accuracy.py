@@ -37,6 +37,11 @@ def derivative(f):
     return lambda x: jax.grad(lambda x: f(x).sum())(x)
 
 
+def differentiated(f):
+    """`f` itself, from a program that also takes its derivative."""
+    return lambda x: jax.jvp(f, (x,), (x,))[0]
+
+
 in_chunks = jax.jit(jax.lax.map, static_argnums=0)
 
 
@@ -66,6 +71,13 @@ TABLE = {
     "sigmoid'": Row(derivative(jc.sigmoid), lambda x: 0.25 / np.cosh(x / 2) ** 2, 3),
     "fast_gelu_v2": Row(jc.fast_gelu_v2, gelu, 5),
     "fast_gelu_v2'": Row(derivative(jc.fast_gelu_v2), gelu_slope, 1e-6, absolute=True),
+}
+TABLE |= {  # Beside a second derivative, sigmoid and its slope take other forms.
+    f"{name} beside sigmoid''": dataclasses.replace(TABLE[name], function=differentiated(function))
+    for name, function in [
+        ("sigmoid", differentiated(jc.sigmoid)),
+        ("sigmoid'", derivative(jc.sigmoid)),
+    ]
 }
 
 SECOND = {

@@ -366,6 +366,26 @@ def test_a_sum_does_not_take_an_operator_apart(function, shape):
     assert executable.memory_analysis().temp_size_in_bytes <= 4 * np.prod(shape) + 1024
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_sigmoid_and_two_of_its_derivatives_share_one_quotient(dtype):
+    gradient = jax.grad(lambda x: jnp.square(jc.sigmoid(x)).sum())
+    product = compile_for(lambda x, dx: jax.jvp(gradient, (x,), (dx,)), dtype, LARGE, LARGE)
+    assert product.as_text().count(" divide(") == 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_gradient_of_fatrelu_muls_gradient_pads_no_half(dtype):
+    gradient = jax.grad(lambda x: jc.fatrelu_mul(x).sum())
+    penalty = jax.grad(lambda x: jnp.square(gradient(x)).sum())
+    assert " pad(" not in compile_for(penalty, dtype, LARGE).as_text()
+
+
+def test_the_gradient_of_a_function_of_the_loss_does_not_finish_the_sum_for_each_row():
+    gradient = jax.grad(lambda x, target: jnp.square(jc.mse_loss_out(x, target)).sum())
+    entry = compile_for(gradient, "float32", LARGE, LARGE).as_text().partition("ENTRY")[2]
+    assert re.search(rf"= \w32\[(1,)?{LARGE[1]}\]\S* fusion\(", entry)
+
+
 def test_the_gradient_of_a_replicated_operand_is_replicated():
     mesh = jax.make_mesh((2,), ("rows",), axis_types=(jax.sharding.AxisType.Explicit,))
     with jax.set_mesh(mesh):

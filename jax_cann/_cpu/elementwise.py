@@ -14,6 +14,7 @@ from jax_cann._cpu.loops import Program, computed_once, shape_of
 from jax_cann._cpu.table import Exact, look_up
 from jax_cann._cpu.threads import (
     is_always_shared,
+    may_store_float32,
     on_one_thread,
     prefers_few_operations,
     result_prefers_one_thread,
@@ -29,11 +30,13 @@ class Forms(NamedTuple):
 
     long: Unary  # From float32 or 16 bits to float32. The fastest for each element.
     short: Unary | None = None  # On float32, in operations that XLA counts as few.
+    counts: tuple[int, int] = (0, 0)  # Of the operations in `long` and in `short`.
     exact: Exact | None = None  # On float64, to fill a table for 16 bits.
     brief: bool = False  # Whether `long` takes only a few operations on float32.
+    shared: Unary | None = None  # As `long`, from a float32 array that serves every derivative.
 
 
-def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
+def evaluate(forms: Forms, *operands: Array, program: Program, order: int) -> Array | None:
     """The function at the first operand, times the others, rounded once."""
     x = operands[0]
     if x.dtype == jnp.float64:
@@ -48,23 +51,23 @@ def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
         y = _product(form, *parts)
         return fence(y) if exposed else y
 
-    if forms.short and x.dtype == jnp.float32 and _prefers_short_form(x.size):
+    # For a value and its slope alone, storing that array would cost more than it saves.
+    if order == 2 and forms.shared and may_store_float32(x.size):
+        return in_vectors(partial(fenced, forms.shared), operands, program, brief=False)
+    few = prefers_few_operations(x.size)
+    is_short = few or wakes_a_thread_sooner(x.size, *forms.counts)
+    if is_short and forms.short and x.dtype == jnp.float32:
         # A derivative has a select of its own, and one more would wake a thread.
         return (_product if len(operands) > 1 else fenced)(forms.short, *operands)
-    if result_prefers_one_thread(shape, x.dtype, program):
+    if result_prefers_one_thread(shape, x.dtype, program) and forms.long is not forms.shared:
         if x.dtype == jnp.float32:  # Products with one slope can then share it.
             return _product(lambda x: on_one_thread(forms.long(x)), *operands)
         return on_one_thread(_product(forms.long, *operands))
-    if prefers_few_operations(x.size) and forms.exact and x.itemsize == 2:
+    if few and forms.exact and x.itemsize == 2:
         return _product(partial(look_up, forms.exact), *operands)
     brief = forms.brief and x.dtype == jnp.float32
     y = in_vectors(partial(fenced, forms.long), operands, program, brief=brief)
     return computed_once(y) if x.itemsize == 2 and is_always_shared(size) else y
-
-
-def _prefers_short_form(size: int) -> bool:
-    """The counts are XLA's for the two forms of sigmoid, the only function with a short one."""
-    return prefers_few_operations(size) or wakes_a_thread_sooner(size, operations=46, instead_of=31)
 
 
 def _product(function: Unary, x: Array, *factors: Array) -> Array:

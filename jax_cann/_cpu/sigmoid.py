@@ -11,6 +11,7 @@ from jax_cann._cpu.elementwise import Forms
 
 # tanh(x / 2) / x as a function of x**2, up to 1.
 _TANH = (0.5, -0.04166643, 0.0041643353, -0.00041441515, 3.367348e-05)
+_COUNTS = (46, 31)  # XLA's, for the value.
 
 
 def _value(x: Array) -> Array:
@@ -35,19 +36,32 @@ def _slope(x: Array) -> Array:
     return odds * against / jnp.square(odds + against)
 
 
+def _tail(x: Array) -> Array:
+    """The value less the nearer of 0 and 1. As a quotient, XLA stores it for all its uses."""
+    wide = widen(x)
+    a = at_least(-jnp.abs(wide), exponential.OVERFLOW)
+    against, odds = (
+        (exponential.fine(a), jnp.float32(1)) if x.itemsize == 4 else exponential.as_ratio(a)
+    )
+    return from_bits(bits_of(odds) | (~bits_of(wide) & SIGN_BIT)) / (odds + against)
+
+
+def _shared_value(x: Array) -> Array:
+    tail = _tail(x)
+    return jnp.where(jnp.signbit(tail), 1.0, 0.0) + tail
+
+
+def _shared_slope(x: Array) -> Array:
+    size = jnp.abs(_tail(x))
+    return size - size * size
+
+
 def _curvature(x: Array) -> Array:
     """`-slope * tanh(x / 2)`. The usual `1 - 2 s` for that factor cancels near 0."""
-    wide = widen(x)
-    a = at_most(jnp.abs(wide), exponential.UNDERFLOW)
-    if x.dtype == jnp.float32:  # XLA has stored the slope, so this takes no exponential.
-        slope = _slope(x)
-        size = slope * jnp.where(a < 1, a * horner(a * a, _TANH), jnp.sqrt(1 - 4 * slope))
-    else:
-        against, odds = exponential.as_ratio(a)
-        total = odds + against
-        gap = jnp.where(a < 2**-7, 0.5 * a * total, odds - against)
-        size = odds * against * gap / total**3
-    return from_bits(bits_of(size) ^ (~bits_of(wide) & SIGN_BIT))
+    tail, a = _tail(x), jnp.abs(widen(x))
+    size = jnp.abs(tail)
+    near, terms = (1, _TANH) if x.dtype == jnp.float32 else (2**-3, _TANH[:2])
+    return (tail - tail * size) * jnp.where(a < near, a * horner(a * a, terms), 1 - 2 * size)
 
 
 def _one_more_squared(x: Array) -> Array:
@@ -85,6 +99,6 @@ def _exact_curvature(x: np.ndarray) -> np.ndarray:
     return -np.tanh(x / 2) * _exact_slope(x)
 
 
-VALUE = Forms(_value, _short_value, _exact_value)
-SLOPE = Forms(_slope, _short_slope, _exact_slope)
-CURVATURE = Forms(_curvature, _short_curvature, _exact_curvature)
+VALUE = Forms(_value, _short_value, _COUNTS, _exact_value, shared=_shared_value)
+SLOPE = Forms(_slope, _short_slope, _COUNTS, _exact_slope, shared=_shared_slope)
+CURVATURE = Forms(_curvature, _short_curvature, _COUNTS, _exact_curvature, shared=_curvature)

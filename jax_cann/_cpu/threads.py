@@ -28,7 +28,12 @@ def prefers_few_operations(size: Any) -> bool:
     return isinstance(size, int) and size < _WORTH_A_THREAD
 
 
-def wakes_a_thread_sooner(size: Any, *, operations: int, instead_of: int) -> bool:
+def may_store_float32(size: Any) -> bool:
+    """Whether a loop that stores `size` results of a long formula wakes no thread in vain."""
+    return not prefers_few_operations(size) or 4 * size < _SHARED_IN_VAIN.start
+
+
+def wakes_a_thread_sooner(size: Any, operations: int, instead_of: int) -> bool:
     """Whether, on `size` elements, newer versions share the longer of two formulas alone."""
     if _compat.SPLITS_SMALL_LOOPS or not isinstance(size, int):
         return False

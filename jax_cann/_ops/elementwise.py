@@ -43,7 +43,7 @@ class Elementwise:
         aclnn: Unary | None = None,
         inplace: bool = False,
     ) -> None:
-        def launch(x: Array, *, partitioned: bool, inplace: bool = False) -> Array:
+        def launch(x: Array, *, partitioned: bool, order: int, inplace: bool = False) -> Array:
             if aclnn:
                 return aclnn(x)
             return call_elementwise(primitive.kernels[inplace].name, x, inplace=inplace)
@@ -57,22 +57,24 @@ class Elementwise:
         def second_tangent(x: Array, dx: Array, along: Array) -> Array:
             wide = widen(x)
             # Differentiated, the formula of the slope could overflow. Its primitive cannot.
-            bend = curvature(wide, tangent_p.bind(wide, jnp.ones_like(wide)))
+            bend = curvature(wide, tangent_p.bind(wide, jnp.ones_like(wide), order=2))
             return (bend * widen(dx) * widen(along)).astype(x.dtype)
 
-        def second_derivative(operands: Sequence[Array], tangents: Sequence[Any]) -> Array:
+        def second_derivative(
+            operands: Sequence[Array], tangents: Sequence[Any], order: int
+        ) -> Array:
             (x, dx), (along_x, along_dx) = operands, tangents
             terms = []
             if along_x is not None:
                 terms.append(second_p.bind(x, dx, along_x))
             if along_dx is not None:
-                terms.append(tangent_p.bind(x, along_dx))
+                terms.append(tangent_p.bind(x, along_dx, order=order))
             return functools.reduce(jnp.add, terms)
 
         second_p = Formula(
             f"{kernel.name}_second_tangent",
             second_tangent,
-            cpu=functools.partial(evaluate, cpu_curvature),
+            cpu=functools.partial(evaluate, cpu_curvature, order=2),
         )
         second_p.def_jvp()
         second_p.def_transpose(second_p)
@@ -80,7 +82,7 @@ class Elementwise:
         # f'(x) * dx as one primitive: it is rounded once, and only x is kept for the backward pass.
         tangent_p = Formula(
             f"{kernel.name}_tangent",
-            lambda x, dx: (slope(widen(x)) * widen(dx)).astype(x.dtype),
+            lambda x, dx, order: (slope(widen(x)) * widen(dx)).astype(x.dtype),
             cpu=functools.partial(evaluate, cpu_slope),
         )
         tangent_p.def_jvp(second_derivative)
@@ -88,12 +90,13 @@ class Elementwise:
 
         primitive = self.primitive = Operator(
             kernel,
-            lambda x: value(widen(x)).astype(x.dtype),
+            lambda x, order: value(widen(x)).astype(x.dtype),
             cpu=functools.partial(evaluate, cpu_value),
             aclnn=launch,
             inplace=inplace,
+            params={"order": 0},
         )
-        primitive.def_jvp(lambda operands, tangents: tangent_p.bind(*operands, *tangents))
+        primitive.def_jvp(lambda xs, dxs, order: tangent_p.bind(*xs, *dxs, order=order))
 
         self._name, self._inplace_name = kernel.name, f"inplace_{kernel.name}"
         self._plain = compiled(self._bind, self._name)
