@@ -4,8 +4,6 @@ Prints a Markdown table for each section. The headline section also draws the ch
 """
 
 import argparse
-import ctypes
-import platform
 import re
 from pathlib import Path
 
@@ -13,17 +11,9 @@ import jax
 
 import cpu_cases
 import cpu_report
-from cpu_race import Peers, race
+from cpu_race import Peers, keep_freed_memory, race
 
 CHART = Path(__file__).parent.parent / "docs" / "performance.svg"
-
-
-def keep_freed_memory() -> None:
-    """Stops glibc from handing large blocks back, after which every call would page-fault."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for parameter, value in (trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1):
-            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -1,9 +1,11 @@
 """Times the contenders of one case, interleaved in one process."""
 
+import ctypes
 import dataclasses
 import functools
 import importlib.util
 import math
+import platform
 import random
 import statistics
 import time
@@ -41,6 +43,14 @@ class Result:
     def speedup(self, *rivals: str) -> float:
         """How many times faster jax_cann is than the fastest of the rivals that ran."""
         return min(self.seconds.get(rival, math.inf) for rival in rivals) / self.seconds["jax_cann"]
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing large blocks back, after which every call would page-fault."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for parameter, value in (trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1):
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 @functools.lru_cache(maxsize=3)

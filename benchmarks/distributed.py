@@ -15,8 +15,10 @@ from jax import Array
 
 from cpu_cases import DTYPES
 from cpu_operators import OPERATORS, SCALAR_LOSS
+from cpu_race import keep_freed_memory
 
-PROCESSES, ROUNDS, BATCH, WIDTH = 2, 100, 4096, 256
+# The sum across processes can wait 4 ms for the scheduler, which would decide a shorter race.
+PROCESSES, ROUNDS, BATCH, WIDTH = 2, 40, 65_536, 256
 
 
 def step(activation: Callable, loss: Callable, bias: Array, x: Array) -> tuple[Array, Array]:
@@ -25,6 +27,7 @@ def step(activation: Callable, loss: Callable, bias: Array, x: Array) -> tuple[A
 
 
 def work(coordinator: str, index: int) -> None:
+    keep_freed_memory()
     jax.config.update("jax_platforms", "cpu")
     jax.distributed.initialize(coordinator, PROCESSES, index, coordinator_bind_address=coordinator)
     mesh = jax.make_mesh((PROCESSES,), ("batch",))
@@ -45,6 +48,7 @@ def work(coordinator: str, index: int) -> None:
         ratio = statistics.median(seconds[stock]) / statistics.median(seconds[ours])
         if index == 0:
             print(f"{operator.name}, {dtype}: {ratio:.2f} times as fast as stock JAX", flush=True)
+    jax.distributed.shutdown()  # At exit, it would wait for a process that the pool has not ended.
 
 
 def main() -> None:
