@@ -73,7 +73,7 @@ class Formula(Primitive):
             if "order" in params and known[0] is not None:
                 params["order"] = min(params["order"] + 1, 2)
             result = self.bind(*operands, **params)
-            derivative = tangent or self._differentiate_formula
+            derivative = tangent or self.differentiate_formula
             change = derivative(operands, known, **self.formula_params(params))
             return result, ad.Zero(
                 jax.typeof(result).to_tangent_aval()
@@ -140,9 +140,10 @@ class Formula(Primitive):
         result = self.bind(*aligned, **params)
         return result, at if result.ndim == largest.ndim else at - reduced_before
 
-    def _differentiate_formula(
+    def differentiate_formula(
         self, operands: Sequence[Array], tangents: Sequence[Array | None], **params: Any
     ) -> Array:
+        """The derivative of the plain formula."""
         moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
 
         def formula(moved: dict[int, Array]) -> Array:

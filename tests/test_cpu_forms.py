@@ -386,6 +386,14 @@ def test_the_gradient_of_a_function_of_the_loss_does_not_finish_the_sum_for_each
     assert re.search(rf"= \w32\[(1,)?{LARGE[1]}\]\S* fusion\(", entry)
 
 
+@pytest.mark.parametrize("argument", [0, 1])
+@pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+def test_a_large_hessian_of_the_float16_loss(outer, argument):
+    x, target = (small_integers(seed, 512, "float16") for seed in range(2))
+    hessian = jax.jit(outer(jax.grad(jc.mse_loss), argument))(x, target)
+    assert_rounds_to(hessian, (-1) ** argument * np.eye(512) / 256)
+
+
 def test_the_gradient_of_a_replicated_operand_is_replicated():
     mesh = jax.make_mesh((2,), ("rows",), axis_types=(jax.sharding.AxisType.Explicit,))
     with jax.set_mesh(mesh):

@@ -8,6 +8,7 @@ from jax import Array
 from jax_cann._cpu.loops import Program
 from jax_cann._cpu.slabs import Term
 from jax_cann._cpu.summation import sum_of_terms
+from jax_cann._cpu.threads import is_always_shared
 from jax_cann._cpu.vectors import unfused
 
 
@@ -35,3 +36,12 @@ def tangent(
         return (x - target) * (change * (2 / count))
 
     return sum_of_terms(scaled, operands, (), 1, program)
+
+
+def direction(dx: Array, *, program: Program) -> Array | None:
+    """`dx`, along which a second derivative is taken, through a product that LLVM removes.
+
+    For `hessian` it is a comparison, converted. XLA turns a product with that into a select of two
+    constants, which LLVM need not widen.
+    """
+    return -(dx * -1) if dx.dtype == jnp.float16 and is_always_shared(dx.size) else None

@@ -189,6 +189,11 @@ def _jvp(
     return change.squeeze(axes)
 
 
+def _second_jvp(operands: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Array:
+    directions = [None if t is None else _direction_p.bind(t) for t in tangents]
+    return _tangent_p.differentiate_formula(operands, directions, **params)
+
+
 def _squares(x: Array, target: Array, *, partitioned: bool) -> Array:
     shape = lax.broadcast_shapes(x.shape, target.shape)
     if x.shape != target.shape and x.ndim <= _MAX_RANK and not partitioned:
@@ -218,10 +223,15 @@ def _aclnn(
     return loss.reshape(kept).astype(dtype)
 
 
+# A primitive, so that its form for the CPU sees the size that `vmap` gives it.
+_direction_p = Formula("mse_loss_out_direction", lambda dx: dx, cpu=cpu.direction)
+_direction_p.def_jvp()
+_direction_p.def_transpose(_direction_p)
+
 _tangent_p = Formula(
     "mse_loss_out_tangent", _tangent, cpu=functools.partial(cpu.tangent, _square_tangent)
 )
-_tangent_p.def_jvp()
+_tangent_p.def_jvp(_second_jvp)
 ad.primitive_transposes[_tangent_p] = _transpose_tangent
 
 mse_loss_out_p = Operator(
