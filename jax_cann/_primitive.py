@@ -2,9 +2,8 @@
 
 The operands of these primitives have one floating-point dtype and one rank, and broadcast along
 axes of size 1. A parameter named `axes` lists the axes that the primitive reduces, and one named
-`axis` is the axis, counted from the end, along which it is not elementwise. One named `order`
-counts the derivatives, up to two, that the program takes along the first operand. It changes no
-formula, and lets the CPU's forms of a function and of its derivatives share their work.
+`axis` is the axis, counted from the end, along which it is not elementwise. All have the parameter
+`order`, which counts up to two derivatives that the program takes. Only the CPU's forms see it.
 """
 
 import dataclasses
@@ -51,7 +50,7 @@ class Formula(Primitive):
     ) -> None:
         super().__init__(name)
         self.formula, self.cpu, self.check = formula, cpu, check
-        self.defaults = params or {}
+        self.defaults = {**(params or {}), "order": 0}
         self.def_impl(functools.partial(xla.apply_primitive, self))
         self.def_abstract_eval(self._abstract_eval)
         batching.primitive_batchers[self] = self._batch
@@ -66,15 +65,15 @@ class Formula(Primitive):
         """Sets the derivative: `tangent(operands, tangents, **params)`, or else the formula's own.
 
         None stands for a tangent that is known to be zero, as an argument and as the result.
+        `tangent` also gets `order`, to pass on to the primitives that it binds.
         """
 
         def rule(operands: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
             known = [None if isinstance(t, ad.Zero) else t for t in tangents]
-            if "order" in params and known[0] is not None:
-                params["order"] = min(params["order"] + 1, 2)
+            order = params["order"] = min(params["order"] + 1, 2)
             result = self.bind(*operands, **params)
             derivative = tangent or self.differentiate_formula
-            change = derivative(operands, known, **self.formula_params(params))
+            change = derivative(operands, known, order=order, **self.formula_params(params))
             return result, ad.Zero(
                 jax.typeof(result).to_tangent_aval()
             ) if change is None else change
@@ -97,13 +96,13 @@ class Formula(Primitive):
 
     def formula_params(self, params: dict[str, Any]) -> dict[str, Any]:
         """The parameters that bear on the mathematics."""
-        return params
+        return {k: v for k, v in params.items() if k not in ("order", "implementation", "inplace")}
 
     def form(self, ctx: mlir.LoweringRuleContext, params: dict[str, Any]) -> Form:
         """The function of the operands that this equation lowers to."""
+        program = Program(_compat.is_partitioned(ctx), _compat.is_exporting(ctx), params["order"])
         params = self.formula_params(params)
         cpu = self.cpu if _compat.platforms(ctx) == ("cpu",) else None
-        program = Program(_compat.is_partitioned(ctx), _compat.is_exporting(ctx))
 
         def form(*operands: Array) -> Array:
             result = cpu and cpu(*operands, program=program, **params)
@@ -141,7 +140,7 @@ class Formula(Primitive):
         return result, at if result.ndim == largest.ndim else at - reduced_before
 
     def differentiate_formula(
-        self, operands: Sequence[Array], tangents: Sequence[Array | None], **params: Any
+        self, operands: Sequence[Array], tangents: Sequence[Array | None], order: int, **params: Any
     ) -> Array:
         """The derivative of the plain formula."""
         moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
@@ -204,9 +203,6 @@ class Operator(Formula):
             exporting=exporting,
         )
 
-    def formula_params(self, params: dict[str, Any]) -> dict[str, Any]:
-        return {k: v for k, v in params.items() if k not in ("implementation", "inplace")}
-
     def form(self, ctx: mlir.LoweringRuleContext, params: dict[str, Any]) -> Form:
         avals = _compat.operand_avals(ctx)
         choice = self.choose(avals, params, _compat.platforms(ctx), _compat.is_exporting(ctx))
@@ -220,7 +216,7 @@ class Operator(Formula):
             raise error
         if choice.route == "jnp":
             return super().form(ctx, params)
-        params = {k: v for k, v in params.items() if k != "implementation"}
+        params = {k: v for k, v in params.items() if k not in ("order", "implementation")}
         return functools.partial(self.aclnn, partitioned=_compat.is_partitioned(ctx), **params)
 
 

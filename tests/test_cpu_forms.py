@@ -394,6 +394,26 @@ def test_a_large_hessian_of_the_float16_loss(outer, argument):
     assert_rounds_to(hessian, (-1) ** argument * np.eye(512) / 256)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_what_follows_fatrelu_muls_gradient_reads_whole_rows(dtype):
+    """Reading the stacked halves, it would divide every index by their length."""
+    function = with_gradient(lambda x: jc.fatrelu_mul(x * x))
+    entry = compile_for(function, dtype, (2000, 202), (2000, 101)).as_text().partition("ENTRY")[2]
+    assert re.search(r"\[2000,202\]\S* call\(", entry)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_large_result_on_short_rows_takes_one_loop(dtype):
+    assert count_loops(compile_for(jc.erfc, dtype, (30_000 * THREADS, 10))) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_second_derivative_on_rows_of_ten_takes_no_flat_loop(dtype):
+    gradient = jax.grad(lambda x: jnp.square(jc.erfc(x)).sum())
+    product = compile_for(lambda x: jax.jvp(gradient, (x,), (x,)), dtype, (30_000, 10))
+    assert "[300000]" not in product.as_text()
+
+
 def test_the_gradient_of_a_replicated_operand_is_replicated():
     mesh = jax.make_mesh((2,), ("rows",), axis_types=(jax.sharding.AxisType.Explicit,))
     with jax.set_mesh(mesh):

@@ -36,7 +36,7 @@ class Forms(NamedTuple):
     shared: Unary | None = None  # As `long`, from a float32 array that serves every derivative.
 
 
-def evaluate(forms: Forms, *operands: Array, program: Program, order: int) -> Array | None:
+def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
     """The function at the first operand, times the others, rounded once."""
     x = operands[0]
     if x.dtype == jnp.float64:
@@ -52,7 +52,7 @@ def evaluate(forms: Forms, *operands: Array, program: Program, order: int) -> Ar
         return fence(y) if exposed else y
 
     # For a value and its slope alone, storing that array would cost more than it saves.
-    if order == 2 and forms.shared and may_store_float32(x.size):
+    if program.order == 2 and forms.shared and may_store_float32(x.size):
         return in_vectors(partial(fenced, forms.shared), operands, program, brief=False)
     few = prefers_few_operations(x.size)
     is_short = few or wakes_a_thread_sooner(x.size, *forms.counts)
@@ -66,8 +66,12 @@ def evaluate(forms: Forms, *operands: Array, program: Program, order: int) -> Ar
     if few and forms.exact and x.itemsize == 2:
         return _product(partial(look_up, forms.exact), *operands)
     brief = forms.brief and x.dtype == jnp.float32
-    y = in_vectors(partial(fenced, forms.long), operands, program, brief=brief)
-    return computed_once(y) if x.itemsize == 2 and is_always_shared(size) else y
+
+    def long(*parts: Array) -> Array:
+        y = fenced(forms.long, *parts)
+        return computed_once(y) if x.itemsize == 2 and is_always_shared(size) else y
+
+    return in_vectors(long, operands, program, brief=brief)
 
 
 def _product(function: Unary, x: Array, *factors: Array) -> Array:

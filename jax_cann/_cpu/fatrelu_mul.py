@@ -76,9 +76,10 @@ def concatenated(
     rounded = partial(_between_conversions, stacked, **params)
     cut = _has_unequal_rows(shape, axis, x, program)
     pairs = in_equal_shares(rounded, operands, shape) if cut else rounded(*operands)
-    # Fused with the reshape and what follows, that loop would be scalar.
+    # Fused with the reshape, that loop would be scalar, and so would the next.
     pairs = on_one_thread(pairs) if alone else stored(pairs)
-    return lax.collapse(pairs, pairs.ndim + axis - 1, pairs.ndim + axis + 1)
+    whole = lax.collapse(pairs, pairs.ndim + axis - 1, pairs.ndim + axis + 1)
+    return whole if alone else stored(whole)
 
 
 def _has_unequal_rows(shape: tuple[int, ...], axis: int, x: Array, program: Program) -> bool:

@@ -18,6 +18,7 @@ class Program(NamedTuple):
 
     partitioned: bool  # XLA may split its arrays over devices.
     exported: bool  # Loading it may inline every call, and so undo `stored`.
+    order: int  # How many derivatives it takes of the operator. 2 stands for any more as well.
 
 
 def stored(x: Array) -> Array:

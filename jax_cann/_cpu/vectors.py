@@ -57,8 +57,12 @@ def in_vectors(
         row = next(n for n in reversed(shape) if n > 1)
         # In a chain, the passes that a flat loop adds would outweigh a brief one on more rows.
         shortest = TINY_ROW * operands[0].itemsize if brief else TINY_ROW
+        # A second derivative has many steps between its flat loops, each scalar on longer rows.
+        # Only in bfloat16 is the fused loop slower still.
+        fused = program.order == 2 and operands[0].dtype != jnp.bfloat16
+        longest = 2 * TINY_ROW if fused else VECTOR
         # LLVM packs such rows only if their length is a power of two.
-        if shortest < row < VECTOR and row.bit_count() > 1:
+        if shortest < row < longest and row.bit_count() > 1:
             return in_one_row(function, operands, program)
     if has_unequal_shares(shape, operands[0].dtype, program, brief=brief):
         return in_equal_shares(function, operands, shape)

@@ -43,7 +43,7 @@ class Elementwise:
         aclnn: Unary | None = None,
         inplace: bool = False,
     ) -> None:
-        def launch(x: Array, *, partitioned: bool, order: int, inplace: bool = False) -> Array:
+        def launch(x: Array, *, partitioned: bool, inplace: bool = False) -> Array:
             if aclnn:
                 return aclnn(x)
             return call_elementwise(primitive.kernels[inplace].name, x, inplace=inplace)
@@ -66,7 +66,7 @@ class Elementwise:
             (x, dx), (along_x, along_dx) = operands, tangents
             terms = []
             if along_x is not None:
-                terms.append(second_p.bind(x, dx, along_x))
+                terms.append(second_p.bind(x, dx, along_x, order=order))
             if along_dx is not None:
                 terms.append(tangent_p.bind(x, along_dx, order=order))
             return functools.reduce(jnp.add, terms)
@@ -74,7 +74,7 @@ class Elementwise:
         second_p = Formula(
             f"{kernel.name}_second_tangent",
             second_tangent,
-            cpu=functools.partial(evaluate, cpu_curvature, order=2),
+            cpu=functools.partial(evaluate, cpu_curvature),
         )
         second_p.def_jvp()
         second_p.def_transpose(second_p)
@@ -82,7 +82,7 @@ class Elementwise:
         # f'(x) * dx as one primitive: it is rounded once, and only x is kept for the backward pass.
         tangent_p = Formula(
             f"{kernel.name}_tangent",
-            lambda x, dx, order: (slope(widen(x)) * widen(dx)).astype(x.dtype),
+            lambda x, dx: (slope(widen(x)) * widen(dx)).astype(x.dtype),
             cpu=functools.partial(evaluate, cpu_slope),
         )
         tangent_p.def_jvp(second_derivative)
@@ -90,11 +90,10 @@ class Elementwise:
 
         primitive = self.primitive = Operator(
             kernel,
-            lambda x, order: value(widen(x)).astype(x.dtype),
+            lambda x: value(widen(x)).astype(x.dtype),
             cpu=functools.partial(evaluate, cpu_value),
             aclnn=launch,
             inplace=inplace,
-            params={"order": 0},
         )
         primitive.def_jvp(lambda xs, dxs, order: tangent_p.bind(*xs, *dxs, order=order))
 

@@ -161,25 +161,30 @@ def _tangent(*operands: Array, axes: tuple[int, ...], count: Any) -> Array:
 
 
 def _transpose_tangent(
-    cotangent: Any, x: Array, target: Array, change: Any, *, axes: tuple[int, ...], count: Any
+    cotangent: Any, x: Array, target: Array, change: Any, **params: Any
 ) -> list[Array | None]:
     """The same primitive, summing instead over the axes along which `change` is broadcast."""
     if isinstance(cotangent, ad.Zero):
         return [None] * 3
     full = lax.broadcast_shapes(x.shape, target.shape, cotangent.shape)
     spread = tuple(axis for axis, n in enumerate(change.aval.shape) if n != full[axis])
-    result = _tangent_p.bind(x, target, cotangent, axes=spread, count=count)
+    result = _tangent_p.bind(x, target, cotangent, **params | {"axes": spread})
     if jax.typeof(result).sharding.spec != change.aval.sharding.spec:  # Only `target` is sharded.
         result = jax.reshard(result, change.aval.sharding)
     return [None, None, result]
 
 
 def _jvp(
-    operands: Sequence[Array], tangents: Sequence[Any], *, reduction: str, axes: tuple[int, ...]
+    operands: Sequence[Array],
+    tangents: Sequence[Any],
+    *,
+    reduction: str,
+    axes: tuple[int, ...],
+    order: int,
 ) -> Array:
     (x, target), (dx, d_target) = operands, tangents
     axes, count = _summed(lax.broadcast_shapes(x.shape, target.shape), reduction, axes)
-    tangent = functools.partial(_tangent_p.bind, axes=axes, count=count)
+    tangent = functools.partial(_tangent_p.bind, axes=axes, count=count, order=order)
     if d_target is None:
         change = tangent(x, target, dx)
     elif dx is None:
