@@ -24,18 +24,20 @@ def loss(
 
 
 def tangent(
-    term: Term, *operands: Array, axes: tuple[int, ...], count: Any, program: Program
+    half: Term, *operands: Array, axes: tuple[int, ...], count: Any, program: Program
 ) -> Array | None:
-    """`term`, which must be `2 (x - target) change`, summed and divided in the same way."""
+    """Twice `half(x, target, change)`, which is linear in `change`, summed and divided likewise."""
     operands = (unfused(operands[0], program), *operands[1:])
-    if axes or not isinstance(count, int) or count == 0:
-        return sum_of_terms(term, operands, axes, count, program)
 
+    def scaled(factor: float) -> Term:
+        return lambda x, target, change: half(x, target, change * factor)
+
+    if not isinstance(count, int) or count == 0:
+        return sum_of_terms(scaled(2), operands, axes, count, program)
+    if axes:  # One more product for each term would wake a thread sooner.
+        return sum_of_terms(half, operands, axes, count / 2, program)
     # With nothing to sum, one factor serves, and leaves the loop if `change` is one number.
-    def scaled(x: Array, target: Array, change: Array) -> Array:
-        return (x - target) * (change * (2 / count))
-
-    return sum_of_terms(scaled, operands, (), 1, program)
+    return sum_of_terms(scaled(2 / count), operands, (), 1, program)
 
 
 def direction(dx: Array, *, program: Program) -> Array | None:

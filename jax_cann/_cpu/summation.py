@@ -43,7 +43,7 @@ from jax_cann._cpu.threads import (
     prefers_one_thread,
     result_prefers_one_thread,
 )
-from jax_cann._cpu.vectors import VECTOR, in_one_row, in_vectors, may_rearrange
+from jax_cann._cpu.vectors import VECTOR, in_one_row, in_vectors, is_scalar_if_fused, may_rearrange
 
 
 @jax.enable_x64()  # For `carry` alone. The result has the operands' dtype.
@@ -111,6 +111,12 @@ def _partial_sums(
         # The library would add from one run to the next in a chain, which drifts.
         partial = add_pairwise(_partial_sums(term, operands, (longest,), program))
         return [partial.reshape(_kept(shape, (longest,))).sum(axes, np.float64)]
+    # Keeping slabs on one thread takes so many steps that XLA would wake another to share them.
+    # bfloat16 has enough to spare for one sum, but not for a tangent's as well.
+    has_tangent = len(operands) > 2 or program.order == 2
+    crowded = dtype == jnp.float16 or (dtype == jnp.bfloat16 and has_tangent)
+    if crowded and shape[-1] >= SLICED_ROW and prefers_one_thread(4 * size, program):
+        return [_sum_by_library(term, operands, axes)]
     if dtype == jnp.float16:
         return _float16_sums(term, operands, axes, carry, program)
     if _suits_the_library(shape, axes):
@@ -128,9 +134,6 @@ def _float16_sums(
     row = shape[-1]
     if axes == (len(shape) - 1,) and FEW_ROWS <= row < SLICED_ROW and is_unbroadcast(operands):
         return [in_one_row(lambda *flat: term(*_converted(flat)), operands, program).sum(axes)]
-    if row >= SLICED_ROW and prefers_one_thread(4 * math.prod(shape), program):
-        # Keeping slabs on one thread takes so many steps that XLA would wake another to share them.
-        return [_sum_by_library(term, operands, axes)]
     operands = _ready_to_slice(operands)
     if 1 < row < VECTOR and not should_flatten(operands):
         return sum_in_slabs(
@@ -143,11 +146,9 @@ def _ready_to_slice(operands: Sequence[Array]) -> Sequence[Array]:
     """The operands, stored if what computes them would make the slabs' loop scalar."""
     dtype, shape = operands[0].dtype, shape_of(operands)
     short = shape[-1] > 1 and should_flatten(operands)
-    # A scan's slice or a loop's counter does that to long rows of 16 bits.
-    fragile = dtype == jnp.float16 or (
-        dtype == jnp.bfloat16 and not _compat.VECTORISES_SLICES_IN_LOOPS
-    )
-    if short or (fragile and shape[-1] > UNROLLED):
+    # A scan's slice or a loop's counter does that to long float16 rows on every version.
+    long_float16 = dtype == jnp.float16 and shape[-1] > UNROLLED
+    if short or long_float16 or is_scalar_if_fused(shape, dtype):
         return [stored(x) if x.shape == shape else x for x in operands]
     return operands
 
@@ -181,9 +182,9 @@ def _suits_the_library(shape: tuple[int, ...], axes: tuple[int, ...]) -> bool:
 
 def _divide(x: Array, count: Any, dtype: np.dtype) -> Array:
     """`x / count`. XLA multiplies by the rounded reciprocal; this adds what `dtype` would miss."""
-    if not isinstance(count, int) or x.itemsize > dtype.itemsize:
+    if jax.export.is_symbolic_dim(count) or x.itemsize > dtype.itemsize:
         return x / jnp.asarray(count, x.dtype)
-    scale = Fraction(1, count)
+    scale = 1 / Fraction(count)
     last_place = Fraction(2) ** (math.frexp(scale)[1] - jnp.finfo(x.dtype).nmant - 1)
     low = scale % last_place  # Not negative, so an infinite `x` stays infinite.
     return x * float(scale - low) + x * float(low) if low else x * float(scale)

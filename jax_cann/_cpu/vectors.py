@@ -35,15 +35,20 @@ def may_rearrange(shape: tuple[int, ...], program: Program, least: int = _LEAST)
     return not program.partitioned and isinstance(size, int) and size >= least
 
 
-def unfused(x: Array, program: Program) -> Array:
-    """The operand `x` of a brief formula, stored if it is large and in bfloat16, on older versions.
+def is_scalar_if_fused(shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    """Whether a brief formula needs its operand stored, as in bfloat16 on older versions.
 
     A scan's slice, or the transposition after a layer under `vmap`, would make the loop scalar. On
     short rows, so would the loop that stores it.
     """
-    if x.dtype != jnp.bfloat16 or _compat.VECTORISES_SLICES_IN_LOOPS:
-        return x
-    gains = may_rearrange(x.shape, program, ALWAYS_SHARED) and x.shape[-1] > UNROLLED
+    if _compat.VECTORISES_SLICES_IN_LOOPS:
+        return False
+    return dtype == jnp.bfloat16 and shape[-1] > UNROLLED
+
+
+def unfused(x: Array, program: Program) -> Array:
+    """The operand `x` of a brief formula, stored where that pays."""
+    gains = may_rearrange(x.shape, program, ALWAYS_SHARED) and is_scalar_if_fused(x.shape, x.dtype)
     return stored(x) if gains else x
 
 

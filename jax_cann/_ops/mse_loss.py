@@ -150,14 +150,14 @@ def _on_cpu(
     return None if loss is None else loss.squeeze(axes)
 
 
-def _square_tangent(x: Array, target: Array, change: Array) -> Array:
-    return (x - target) * (2 * change)
+def _half_tangent(x: Array, target: Array, change: Array) -> Array:
+    return (x - target) * change
 
 
-def _tangent(*operands: Array, axes: tuple[int, ...], count: Any) -> Array:
+def _tangent(x: Array, target: Array, change: Array, *, axes: tuple[int, ...], count: Any) -> Array:
     """The loss's derivative along a change of `x`, with the summed axes kept."""
-    terms = _square_tangent(*map(widen, operands))
-    return _divided_sum(terms, axes, count).astype(operands[0].dtype)
+    terms = _half_tangent(widen(x), widen(target), 2 * widen(change))
+    return _divided_sum(terms, axes, count).astype(x.dtype)
 
 
 def _transpose_tangent(
@@ -234,7 +234,7 @@ _direction_p.def_jvp()
 _direction_p.def_transpose(_direction_p)
 
 _tangent_p = Formula(
-    "mse_loss_out_tangent", _tangent, cpu=functools.partial(cpu.tangent, _square_tangent)
+    "mse_loss_out_tangent", _tangent, cpu=functools.partial(cpu.tangent, _half_tangent)
 )
 _tangent_p.def_jvp(_second_jvp)
 ad.primitive_transposes[_tangent_p] = _transpose_tangent
