@@ -414,6 +414,14 @@ def test_a_second_derivative_on_rows_of_ten_takes_no_flat_loop(dtype):
     assert "[300000]" not in product.as_text()
 
 
+@pytest.mark.parametrize("row", [8, 10, 31, 32])
+def test_the_float16_loss_of_sharded_short_rows(row):
+    x, target = (small_integers(seed, (4000, row), "float16") for seed in range(2))
+    rows = jax.NamedSharding(jax.make_mesh((2,), ("rows",)), jax.P("rows"))
+    loss = jc.mse_loss_out(*jax.device_put((x, target), rows), "sum")
+    assert_rounds_to(loss, np.square(x.astype(np.float64) - target).sum(0))
+
+
 def test_the_gradient_of_a_replicated_operand_is_replicated():
     mesh = jax.make_mesh((2,), ("rows",), axis_types=(jax.sharding.AxisType.Explicit,))
     with jax.set_mesh(mesh):

@@ -43,7 +43,14 @@ from jax_cann._cpu.threads import (
     prefers_one_thread,
     result_prefers_one_thread,
 )
-from jax_cann._cpu.vectors import VECTOR, in_one_row, in_vectors, is_scalar_if_fused, may_rearrange
+from jax_cann._cpu.vectors import (
+    TINY_ROW,
+    VECTOR,
+    in_one_row,
+    in_vectors,
+    is_scalar_if_fused,
+    may_rearrange,
+)
 
 
 @jax.enable_x64()  # For `carry` alone. The result has the operands' dtype.
@@ -155,7 +162,9 @@ def _ready_to_slice(operands: Sequence[Array]) -> Sequence[Array]:
 
 def _sum_by_library(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) -> Array:
     terms = term(*_converted(operands))
-    return (fence(terms) if operands[0].dtype == jnp.float16 else terms).sum(axes)
+    # On rows that LLVM neither packs nor loops over, only a bare float16 conversion has vectors.
+    scalar = terms.shape[-1] in range(2 * TINY_ROW + 1, UNROLLED)
+    return (fence(terms) if operands[0].dtype == jnp.float16 and not scalar else terms).sum(axes)
 
 
 def _converted(operands: Sequence[Array]) -> list[Array]:
