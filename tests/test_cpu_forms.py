@@ -252,8 +252,9 @@ def test_the_loss_stores_nothing_the_size_of_its_input(shape, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("function", [*ELEMENTWISE, jc.fatrelu_mul])
 def test_a_value_and_its_gradient_take_one_loop_each(function, dtype):
-    # Until its own loops wake a thread, fatrelu_mul's plain gradient is the faster.
-    shape = (640, 512) if function is jc.fatrelu_mul else LARGE
+    # On fewer elements, these two are faster in three loops.
+    later = function is jc.fatrelu_mul or (function, dtype) == (jc.sigmoid, "float32")
+    shape = (640, 512) if later else LARGE
     result = jax.eval_shape(function, jax.ShapeDtypeStruct(shape, dtype))
     executable = compile_for(with_gradient(function), dtype, shape, result.shape)
     assert count_loops(executable) == 2
@@ -364,6 +365,11 @@ def test_a_sum_does_not_take_an_operator_apart(function, shape):
     executable = compile_for(lambda x: function(x).sum(), "float32", shape)
     assert count_loops(executable) == 2
     assert executable.memory_analysis().temp_size_in_bytes <= 4 * np.prod(shape) + 1024
+
+
+def test_a_float32_sigmoid_in_the_cache_shares_one_quotient_with_its_gradient():
+    text = compile_for(with_gradient(jc.sigmoid), "float32", LARGE, LARGE).as_text()
+    assert text.count(" divide(") == 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -51,19 +51,16 @@ def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
         y = _product(form, *parts)
         return fence(y) if exposed else y
 
-    # For a value and its slope alone, storing that array would cost more than it saves.
-    if program.order == 2 and forms.shared and may_store_float32(x.size):
+    if forms.shared and _gains_by_sharing(forms, x, program.order):
         return in_vectors(partial(fenced, forms.shared), operands, program, brief=False)
-    few = prefers_few_operations(x.size)
-    is_short = few or wakes_a_thread_sooner(x.size, *forms.counts)
-    if is_short and forms.short and x.dtype == jnp.float32:
+    if forms.short and x.dtype == jnp.float32 and _prefers_short_form(forms, x.size):
         # A derivative has a select of its own, and one more would wake a thread.
         return (_product if len(operands) > 1 else fenced)(forms.short, *operands)
     if result_prefers_one_thread(shape, x.dtype, program) and forms.long is not forms.shared:
         if x.dtype == jnp.float32:  # Products with one slope can then share it.
             return _product(lambda x: on_one_thread(forms.long(x)), *operands)
         return on_one_thread(_product(forms.long, *operands))
-    if few and forms.exact and x.itemsize == 2:
+    if prefers_few_operations(x.size) and forms.exact and x.itemsize == 2:
         return _product(partial(look_up, forms.exact), *operands)
     brief = forms.brief and x.dtype == jnp.float32
 
@@ -72,6 +69,19 @@ def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
         return computed_once(y) if x.itemsize == 2 and is_always_shared(size) else y
 
     return in_vectors(long, operands, program, brief=brief)
+
+
+def _prefers_short_form(forms: Forms, size: int) -> bool:
+    return prefers_few_operations(size) or wakes_a_thread_sooner(size, *forms.counts)
+
+
+def _gains_by_sharing(forms: Forms, x: Array, order: int) -> bool:
+    """Whether the pass that stores the shared array costs less than the work that it saves."""
+    if order == 2:
+        return may_store_float32(x.size)
+    # With a slope alone, that takes the longest formula and an array that stays in the cache.
+    in_cache = not is_always_shared(x.size) and not _prefers_short_form(forms, x.size)
+    return order == 1 and x.dtype == jnp.float32 and in_cache
 
 
 def _product(function: Unary, x: Array, *factors: Array) -> Array:
