@@ -114,6 +114,11 @@ def _chain(f: Function) -> Function:
     return chain
 
 
+def _between_squares(f: Function) -> Function:
+    """The backward pass then has a step that needs the forward one on each side of `f`."""
+    return lambda x, *rest: f(x * x, *rest) ** 2
+
+
 def _gated(f: Function) -> Function:
     def both(*arrays: Array) -> Any:
         x, *rest, gain, dy = arrays
@@ -127,6 +132,7 @@ def composed() -> Iterator[Case]:
     for gradient in False, True:
         yield from _wrapped("vmap", jax.vmap, (16, 256, 1024), gradient=gradient)
         yield from _wrapped("op(x + b) * g", _chain, more=[(4096,)] * 2, gradient=gradient)
+    yield from _wrapped("op(x * x) ** 2", _between_squares, (1000, 2002), gradient=True)
     gates = [(1024, 4096)] * 2
     yield from _wrapped("op(x) * g, both gradients", _gated, more=gates, operators=OPERATORS[:3])
     yield from _wrapped("value_and_grad of the sum", lambda f: jax.value_and_grad(_summed(f)))
@@ -167,10 +173,16 @@ def _squared(f: Function) -> Function:
     return lambda *arrays: f(*arrays) ** 2
 
 
+def _penalised(f: Function) -> Function:
+    """Reverse mode twice: the gradient of a gradient penalty."""
+    return jax.grad(_summed(_squared(jax.grad(_summed(_squared(f))))))
+
+
 def transformed() -> Iterator[Case]:
     yield from _wrapped("jvp", _forward)
     yield from _wrapped("Hessian times vector", lambda f: _forward(jax.grad(_summed(f))))
     yield from _wrapped("the same of squares", lambda f: _forward(jax.grad(_summed(_squared(f)))))
+    yield from _wrapped("gradient penalty", _penalised, (1000, 2002))
     yield from _wrapped("hessian", lambda f: jax.hessian(_summed(f)), (16, 64))
     yield from _wrapped("scan", _scanned, (16, 256, 1024), gradient=True)
     yield from _wrapped("checkpoint", jax.checkpoint, gradient=True)
@@ -192,6 +204,7 @@ def sharded() -> Iterator[Case]:
             lambda *a: jnp.atleast_2d(f(*a)), mesh=meshes["Explicit"], out_specs=rows
         )
 
+    yield from _wrapped("rows of 10", lambda f: f, (400_000, 10), mesh=meshes["Auto"])
     yield from _wrapped("shard_map", mapped, gradient=True, mesh=meshes["Explicit"])
 
 
