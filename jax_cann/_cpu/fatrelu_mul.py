@@ -89,8 +89,13 @@ def _has_unequal_rows(shape: tuple[int, ...], axis: int, x: Array, program: Prog
 
 def _stacks_slowly(x: Array, shape: tuple[int, ...]) -> bool:
     """Whether the plain concatenation of two halves of `shape` is the faster."""
-    if not _compat.VECTORISES_CONCATENATION:  # A select is scalar on unequal shares of tiny rows.
-        return x.itemsize > 2 and shape[-1] in range(TINY_ROW + 1)
+    # XLA fuses a concatenation of short rows with what follows, where a stack would be stored.
+    if x.dtype == jnp.float16 and shape[-1] in range(VECTOR + 1):
+        return True
+    if x.itemsize > 2 and shape[-1] in range(VECTOR if _compat.VECTORISES_CONCATENATION else 64):
+        return True
+    if not _compat.VECTORISES_CONCATENATION:
+        return False
     if math.prod(shape) == shape[-1]:  # XLA would wake a thread for the select.
         return not is_always_shared(x.size)
     if x.dtype != jnp.bfloat16:  # Each of the plain loops is short, and over half as many elements.
