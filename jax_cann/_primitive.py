@@ -74,9 +74,9 @@ class Formula(Primitive):
             result = self.bind(*operands, **params)
             derivative = tangent or self.differentiate_formula
             change = derivative(operands, known, order=order, **self.formula_params(params))
-            return result, ad.Zero(
-                jax.typeof(result).to_tangent_aval()
-            ) if change is None else change
+            if change is None:
+                return result, ad.Zero(jax.typeof(result).to_tangent_aval())
+            return result, change
 
         ad.primitive_jvps[self] = rule
 

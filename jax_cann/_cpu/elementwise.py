@@ -56,6 +56,7 @@ def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
     if forms.short and x.dtype == jnp.float32 and _prefers_short_form(forms, x.size):
         # A derivative has a select of its own, and one more would wake a thread.
         return (_product if len(operands) > 1 else fenced)(forms.short, *operands)
+    # Storing the shared array would wake the thread, so a function with no other form skips this.
     if result_prefers_one_thread(shape, x.dtype, program) and forms.long is not forms.shared:
         if x.dtype == jnp.float32:  # Products with one slope can then share it.
             return _product(lambda x: on_one_thread(forms.long(x)), *operands)

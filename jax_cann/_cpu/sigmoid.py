@@ -40,15 +40,16 @@ def _tail(x: Array) -> Array:
     """The value less the nearer of 0 and 1. As a quotient, XLA stores it for all its uses."""
     wide = widen(x)
     a = at_least(-jnp.abs(wide), exponential.OVERFLOW)
-    against, odds = (
-        (exponential.fine(a), jnp.float32(1)) if x.itemsize == 4 else exponential.as_ratio(a)
-    )
+    if x.dtype == jnp.float32:
+        against, odds = exponential.fine(a), jnp.ones_like(a)
+    else:
+        against, odds = exponential.as_ratio(a)
     return from_bits(bits_of(odds) | (~bits_of(wide) & SIGN_BIT)) / (odds + against)
 
 
 def _shared_value(x: Array) -> Array:
     tail = _tail(x)
-    return jnp.where(jnp.signbit(tail), 1.0, 0.0) + tail
+    return jnp.where(jnp.signbit(tail), np.float32(1), 0) + tail
 
 
 def _shared_slope(x: Array) -> Array:
