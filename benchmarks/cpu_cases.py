@@ -116,7 +116,7 @@ def _chain(f: Function) -> Function:
 
 def _between_squares(f: Function) -> Function:
     """The backward pass then has a step that needs the forward one on each side of `f`."""
-    return lambda x, *rest: f(x * x, *rest) ** 2
+    return _squared(lambda x, *rest: f(x * x, *rest))
 
 
 def _gated(f: Function) -> Function:
