@@ -57,7 +57,7 @@ class Row:
         got = in_chunks(self.function, x.reshape(-1, chunk)) if chunk else jax.jit(self.function)(x)
         got = np.asarray(got).ravel()
         with np.errstate(invalid="ignore", over="ignore"):
-            expected = self.reference(x.astype(np.float64))
+            expected = self.reference(x.astype(np.float64)).ravel()
         if self.absolute and x.dtype == np.float32:
             np.testing.assert_array_equal(np.isnan(got), np.isnan(expected))
             return np.nanmax(np.abs(got - expected))
@@ -178,6 +178,14 @@ def test_odd_lengths_and_short_rows(name, shape, dtype):
     for row, got, factor in zip((TABLE[name], TABLE[name + "'"]), results, (1, dx), strict=True):
         expected = row.reference(x.astype(np.float64)) * np.float64(factor)
         assert ulp_error(got, expected) <= (row.float32_limit if dtype == "float32" else 0.51)
+
+
+@pytest.mark.parametrize("row", [3, 4])
+@pytest.mark.parametrize("name", TABLE)
+def test_float32_rows_on_which_llvm_may_fuse_no_multiply_add(name, row):
+    x = np.random.default_rng(6).uniform(-2, 2, (2**18, row)).astype(np.float32)
+    error = TABLE[name].error(x)
+    check(f"{name}, rows of {row}", error, 3.5 if name == "erfc" else TABLE[name].float32_limit)
 
 
 @pytest.mark.parametrize(

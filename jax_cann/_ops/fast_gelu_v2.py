@@ -47,15 +47,12 @@ def _two_parts(number: Fraction, dtype: np.dtype) -> tuple[float, float]:
     return high, float(number - Fraction(high))
 
 
-def _to_knee(x: Array) -> tuple[Array, float]:
-    """`t = max(K - |x|, 0)` as a sum of two parts, so that it keeps its digits near the knee."""
-    high, low = _two_parts(_K, x.dtype)
-    return at_least(high - jnp.abs(x), -low), low  # This also keeps XLA from adding the constants.
-
-
 def _value(x: Array) -> Array:
-    t, t_low = _to_knee(x)
-    q = (_C * t + _C * t_low) * (t + t_low)
+    """K comes in two parts, so that `t` keeps its digits near the knee."""
+    high, low = _two_parts(_K, x.dtype)
+    t = high - jnp.abs(x)
+    # The square of `t + low` is multiplied out, because that sum would round `low` away near 0.
+    q = jnp.where(t > -low, t * (_C * t + 2 * _C * low) + _C * low**2, 0)
     # q is 0 beyond the knee, and the bound keeps -inf out of that product.
     return at_least(x, -3.0) * jnp.where(x < _LEFT, q, 1 - q)
 
@@ -74,7 +71,8 @@ def _value_on_cpu(x: Array) -> Array:
 
 def _slope(x: Array) -> Array:
     """On the left, `3 C t (t - 2 K / 3)`, with the root in two parts as well."""
-    (t, t_low), (root, root_low) = _to_knee(x), _two_parts(2 * _K / 3, x.dtype)
+    (high, t_low), (root, root_low) = _two_parts(_K, x.dtype), _two_parts(2 * _K / 3, x.dtype)
+    t = at_least(high - jnp.abs(x), -t_low)  # This also keeps XLA from adding the constants.
     left = (3 * _C * (t - root) + 3 * _C * (t_low - root_low)) * (t + t_low)
     return jnp.where(x < _LEFT, left, 1 - left)
 
