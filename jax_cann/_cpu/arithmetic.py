@@ -29,6 +29,12 @@ def fence(x: Array) -> Array:
     return at_least(x, -math.inf)
 
 
+def plain_fence(x: Array) -> Array:
+    """`fence`, by rounding `x` to the precision that it has. LLVM gets no instruction for it."""
+    info = jnp.finfo(x.dtype)
+    return lax.reduce_precision(x, info.nexp, info.nmant)
+
+
 def horner(x: Array, coefficients: Sequence[float]) -> Array:
     """The polynomial of degree 1 or more with these coefficients, lowest power first."""
     *lower, highest = coefficients

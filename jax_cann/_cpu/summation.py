@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from jax_cann import _compat
-from jax_cann._cpu.arithmetic import LIBRARY_LEAST, fence
+from jax_cann._cpu.arithmetic import LIBRARY_LEAST, fence, plain_fence
 from jax_cann._cpu.convert import narrow, widen
 from jax_cann._cpu.loops import (
     UNROLLED,
@@ -162,9 +162,11 @@ def _ready_to_slice(operands: Sequence[Array]) -> Sequence[Array]:
 
 def _sum_by_library(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) -> Array:
     terms = term(*_converted(operands))
-    # On rows that LLVM neither packs nor loops over, only a bare float16 conversion has vectors.
-    scalar = terms.shape[-1] in range(2 * TINY_ROW + 1, UNROLLED)
-    return (fence(terms) if operands[0].dtype == jnp.float16 and not scalar else terms).sum(axes)
+    if operands[0].dtype == jnp.float16:
+        # On rows that LLVM neither packs nor loops over, a select would make the loop scalar.
+        unrolled = terms.shape[-1] in range(2 * TINY_ROW + 1, UNROLLED)
+        terms = plain_fence(terms) if unrolled else fence(terms)
+    return terms.sum(axes)
 
 
 def _converted(operands: Sequence[Array]) -> list[Array]:
