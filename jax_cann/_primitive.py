@@ -39,6 +39,8 @@ class Formula(Primitive):
       params: the parameters, with their defaults.
     """
 
+    settings: tuple[str, ...] = ("order",)  # The parameters that only choose how to compute.
+
     def __init__(
         self,
         name: str,
@@ -96,7 +98,7 @@ class Formula(Primitive):
 
     def formula_params(self, params: dict[str, Any]) -> dict[str, Any]:
         """The parameters that bear on the mathematics."""
-        return {k: v for k, v in params.items() if k not in ("order", "implementation", "inplace")}
+        return {k: v for k, v in params.items() if k not in self.settings}
 
     def form(self, ctx: mlir.LoweringRuleContext, params: dict[str, Any]) -> Form:
         """The function of the operands that this equation lowers to."""
@@ -171,6 +173,8 @@ class Operator(Formula):
         selects it, and is passed on to `aclnn`.
     """
 
+    settings = (*Formula.settings, "implementation", "inplace")
+
     def __init__(
         self, kernel: Kernel, formula: Form, *, aclnn: Form, inplace: bool = False, **options: Any
     ) -> None:
@@ -216,7 +220,8 @@ class Operator(Formula):
             raise error
         if choice.route == "jnp":
             return super().form(ctx, params)
-        params = {k: v for k, v in params.items() if k not in ("order", "implementation")}
+        inplace = {"inplace": True} if params.get("inplace") else {}
+        params = self.formula_params(params) | inplace
         return functools.partial(self.aclnn, partitioned=_compat.is_partitioned(ctx), **params)
 
 

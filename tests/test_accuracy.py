@@ -146,7 +146,7 @@ def test_float32_sample(name, chunk):
     ("name", "chunk"), [*((name, None) for name in TABLE), ("sigmoid", SMALL), ("sigmoid'", SMALL)]
 )
 def test_every_float32_from_a_thousandth_to_128(name, chunk):
-    block = np.arange(2**20, dtype=np.uint32)
+    block = np.arange(2**21, dtype=np.uint32)  # So long that sigmoid's slope takes its own form.
     error = max(
         TABLE[name].error((block + np.uint32(start + sign)).view(np.float32), chunk)
         for start in range(bits(2**-10), bits(128), block.size)
@@ -178,6 +178,11 @@ def test_odd_lengths_and_short_rows(name, shape, dtype):
     for row, got, factor in zip((TABLE[name], TABLE[name + "'"]), results, (1, dx), strict=True):
         expected = row.reference(x.astype(np.float64)) * np.float64(factor)
         assert ulp_error(got, expected) <= (row.float32_limit if dtype == "float32" else 0.51)
+
+
+def test_sigmoids_slope_on_an_array_too_large_for_the_cache():
+    x = np.random.default_rng(7).uniform(-90, 90, 2**21).astype(np.float32)
+    check("sigmoid', float32, large", TABLE["sigmoid'"].error(x), TABLE["sigmoid'"].float32_limit)
 
 
 @pytest.mark.parametrize("row", [3, 4])

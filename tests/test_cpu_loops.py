@@ -36,8 +36,9 @@ def test_the_loss_stores_nothing_the_size_of_its_input(shape, dtype):
 @pytest.mark.parametrize("function", [*ELEMENTWISE, jc.fatrelu_mul])
 def test_a_value_and_its_gradient_take_one_loop_each(function, dtype):
     # On fewer elements, these two are faster in three loops.
-    later = function is jc.fatrelu_mul or (function, dtype) == (jc.sigmoid, "float32")
-    shape = (640, 512) if later else LARGE
+    shape = (640, 512) if function is jc.fatrelu_mul else LARGE
+    if (function, dtype) == (jc.sigmoid, "float32"):
+        shape = (2048, 1024)
     result = jax.eval_shape(function, jax.ShapeDtypeStruct(shape, dtype))
     executable = compile_for(with_gradient(function), dtype, shape, result.shape)
     assert count_loops(executable) == 2
@@ -150,8 +151,9 @@ def test_a_sum_does_not_take_an_operator_apart(function, shape):
     assert executable.memory_analysis().temp_size_in_bytes <= 4 * np.prod(shape) + 1024
 
 
-def test_a_float32_sigmoid_in_the_cache_shares_one_quotient_with_its_gradient():
-    text = compile_for(with_gradient(jc.sigmoid), "float32", LARGE, LARGE).as_text()
+@pytest.mark.parametrize("shape", [LARGE, (1024, 1024)], ids=str)
+def test_a_float32_sigmoid_in_the_cache_shares_one_quotient_with_its_gradient(shape):
+    text = compile_for(with_gradient(jc.sigmoid), "float32", shape, shape).as_text()
     assert text.count(" divide(") == 1
 
 

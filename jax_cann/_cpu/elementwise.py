@@ -24,6 +24,8 @@ from jax_cann._cpu.vectors import in_vectors
 
 Unary = Callable[[Array], Array]
 
+_CACHED = 2**21  # From this many float32 elements on, a further pass costs more than a formula.
+
 
 class Forms(NamedTuple):
     """The ways to compute one function."""
@@ -81,8 +83,9 @@ def _gains_by_sharing(forms: Forms, x: Array, order: int) -> bool:
     if order == 2:
         return may_store_float32(x.size)
     # With a slope alone, that takes the longest formula and an array that stays in the cache.
-    in_cache = not is_always_shared(x.size) and not _prefers_short_form(forms, x.size)
-    return order == 1 and x.dtype == jnp.float32 and in_cache
+    in_cache = isinstance(x.size, int) and x.size < _CACHED
+    gains = in_cache and not _prefers_short_form(forms, x.size)
+    return order == 1 and x.dtype == jnp.float32 and gains
 
 
 def _product(function: Unary, x: Array, *factors: Array) -> Array:
