@@ -190,6 +190,13 @@ def test_a_large_result_on_short_rows_takes_one_loop(dtype):
     assert count_loops(compile_for(jc.erfc, dtype, (30_000 * THREADS, 10))) == 1
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_a_step_after_the_flat_loop_of_rows_of_five_is_not_too_cheap_for_vectors(dtype):
+    shape = (60_000 * THREADS, 5)
+    text = compile_for(lambda x, total: total + jc.erfc(x), dtype, shape, shape).as_text()
+    assert re.search(rf"u16\[{shape[0]},5\]\S* divide\(", text)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_a_second_derivative_on_rows_of_ten_takes_no_flat_loop(dtype):
     gradient = jax.grad(lambda x: jnp.square(jc.erfc(x)).sum())

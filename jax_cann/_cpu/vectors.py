@@ -12,6 +12,7 @@ from jax_cann._cpu.loops import (
     THREADS,
     UNROLLED,
     Program,
+    computed_once,
     flattened,
     is_unbroadcast,
     movable,
@@ -68,7 +69,10 @@ def in_vectors(
         longest = 2 * TINY_ROW if fused else VECTOR
         # LLVM packs such rows only if their length is a power of two.
         if shortest < row < longest and row.bit_count() > 1:
-            return in_one_row(function, operands, program)
+            y = in_one_row(function, operands, program)
+            # A next step that is too cheap, such as a running sum, would take these rows singly.
+            needs_weight = row < 2 * TINY_ROW and y.itemsize == 2 and y.size >= ALWAYS_SHARED
+            return computed_once(y) if needs_weight else y
     if has_unequal_shares(shape, operands[0].dtype, program, brief=brief):
         return in_equal_shares(function, operands, shape)
     return function(*operands)
