@@ -91,7 +91,8 @@ class Formula(Primitive):
             (linear,) = filter(ad.is_undefined_primal, operands)
             full = transposed.bind(*(cotangent if x is linear else x for x in operands), **params)
             spread = tuple(i for i, n in enumerate(linear.aval.shape) if n != full.shape[i])
-            summed = full.sum(spread, keepdims=True) if spread else full
+            ones = tuple(i for i, n in enumerate(linear.aval.shape) if n == 1)
+            summed = full.sum(ones, keepdims=True) if spread else full
             return [summed if x is linear else None for x in operands]
 
         ad.primitive_transposes[self] = rule

@@ -54,39 +54,16 @@ class Elementwise:
             lambda x: curvature(convert.widen(x), cpu_slope.long(x))
         )
 
-        def second_tangent(x: Array, dx: Array, along: Array) -> Array:
-            wide = widen(x)
+        def bend(x: Array) -> Array:
             # Differentiated, the formula of the slope could overflow. Its primitive cannot.
-            bend = curvature(wide, tangent_p.bind(wide, jnp.ones_like(wide), order=2))
-            return (bend * widen(dx) * widen(along)).astype(x.dtype)
+            return curvature(x, tangent_p.bind(x, jnp.ones_like(x), order=2))
 
-        def second_derivative(
-            operands: Sequence[Array], tangents: Sequence[Any], order: int
-        ) -> Array:
-            (x, dx), (along_x, along_dx) = operands, tangents
-            terms = []
-            if along_x is not None:
-                terms.append(second_p.bind(x, dx, along_x, order=order))
-            if along_dx is not None:
-                terms.append(tangent_p.bind(x, along_dx, order=order))
-            return functools.reduce(jnp.add, terms)
+        def twist(x: Array) -> Array:
+            return jax.jvp(bend, (x,), (jnp.ones_like(x),))[1]
 
-        second_p = Formula(
-            f"{kernel.name}_second_tangent",
-            second_tangent,
-            cpu=functools.partial(evaluate, cpu_curvature),
-        )
-        second_p.def_jvp()
-        second_p.def_transpose(second_p)
-
-        # f'(x) * dx as one primitive: it is rounded once, and only x is kept for the backward pass.
-        tangent_p = Formula(
-            f"{kernel.name}_tangent",
-            lambda x, dx: (slope(widen(x)) * widen(dx)).astype(x.dtype),
-            cpu=functools.partial(evaluate, cpu_slope),
-        )
-        tangent_p.def_jvp(second_derivative)
-        tangent_p.def_transpose(tangent_p)
+        third_p = _derivative(f"{kernel.name}_third_tangent", twist)
+        second_p = _derivative(f"{kernel.name}_second_tangent", bend, cpu_curvature, third_p)
+        tangent_p = _derivative(f"{kernel.name}_tangent", slope, cpu_slope, second_p)
 
         primitive = self.primitive = Operator(
             kernel,
@@ -125,3 +102,33 @@ class Elementwise:
                 f" result. Pass a floating-point array, or call {self._name}."
             )
         return self.primitive.bind(operand, implementation=implementation, inplace=True)
+
+
+def _derivative(
+    name: str, function: Unary, cpu: Forms | None = None, next_p: Formula | None = None
+) -> Formula:
+    """`function(x)` times some tangents, as one primitive. `next_p` is that of the next derivative.
+
+    It is rounded once, and only `x` is kept for the backward pass.
+    """
+
+    def formula(x: Array, *factors: Array) -> Array:
+        return functools.reduce(jnp.multiply, map(widen, factors), function(widen(x))).astype(
+            x.dtype
+        )
+
+    def product_rule(operands: Sequence[Array], tangents: Sequence[Any], order: int) -> Array:
+        assert next_p
+        terms = [
+            primitive.bind(*operands[:i], along, *operands[i + 1 :], order=order)
+            if i
+            else next_p.bind(*operands, along, order=order)
+            for i, along in enumerate(tangents)
+            if along is not None
+        ]
+        return functools.reduce(jnp.add, terms)
+
+    primitive = Formula(name, formula, cpu=cpu and functools.partial(evaluate, cpu))
+    primitive.def_jvp(product_rule if next_p else None)
+    primitive.def_transpose(primitive)
+    return primitive
