@@ -90,10 +90,12 @@ class Formula(Primitive):
                 return [None] * len(operands)
             (linear,) = filter(ad.is_undefined_primal, operands)
             full = transposed.bind(*(cotangent if x is linear else x for x in operands), **params)
-            spread = tuple(i for i, n in enumerate(linear.aval.shape) if n != full.shape[i])
-            ones = tuple(i for i, n in enumerate(linear.aval.shape) if n == 1)
-            summed = full.sum(ones, keepdims=True) if spread else full
-            return [summed if x is linear else None for x in operands]
+            if full.shape != linear.aval.shape:
+                # Also over axes that have size 1 already. XLA's library is slow to keep those.
+                sizes = zip(linear.aval.shape, linear.aval.sharding.spec, strict=True)
+                spread = tuple(i for i, (n, mesh) in enumerate(sizes) if n == 1 and mesh is None)
+                full = full.sum(spread, keepdims=True)
+            return [full if x is linear else None for x in operands]
 
         ad.primitive_transposes[self] = rule
 

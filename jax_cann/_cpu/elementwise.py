@@ -89,5 +89,8 @@ def _gains_by_sharing(forms: Forms, x: Array, order: int) -> bool:
 
 
 def _product(function: Unary, x: Array, *factors: Array) -> Array:
-    y = reduce(jnp.multiply, map(widen, factors), function(x))
+    y = function(x)
+    if x.shape != shape_of([x, *factors]):  # In a Jacobian, one slope serves many tangents.
+        y = computed_once(y)
+    y = reduce(jnp.multiply, map(widen, factors), y)
     return narrow(y, x.dtype, ties_to_even=False)
