@@ -1,7 +1,6 @@
 """What the operators of one elementwise argument share."""
 
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -14,7 +13,8 @@ from jax_cann._compat import ConcreteArray
 from jax_cann._cpu import convert
 from jax_cann._cpu.elementwise import Forms, Unary, evaluate
 from jax_cann._ops.arguments import as_array, compiled, promote, widen
-from jax_cann._primitive import Formula, Operator
+from jax_cann._ops.derivatives import Curvature, tangent_primitive
+from jax_cann._primitive import Operator
 from jax_cann._route import Implementation
 
 
@@ -35,7 +35,7 @@ class Elementwise:
         kernel: Kernel,
         value: Unary,
         slope: Unary,
-        curvature: Callable[[Array, Array], Array],
+        curvature: Curvature,
         *,
         cpu_value: Forms | None = None,
         cpu_slope: Forms | None = None,
@@ -49,22 +49,7 @@ class Elementwise:
             return call_elementwise(primitive.kernels[inplace].name, x, inplace=inplace)
 
         cpu_value = cpu_value or Forms(lambda x: value(convert.widen(x)))
-        cpu_slope = cpu_slope or Forms(lambda x: slope(convert.widen(x)))
-        cpu_curvature = cpu_curvature or Forms(
-            lambda x: curvature(convert.widen(x), cpu_slope.long(x))
-        )
-
-        def bend(x: Array) -> Array:
-            # Differentiated, the formula of the slope could overflow. Its primitive cannot.
-            return curvature(x, tangent_p.bind(x, jnp.ones_like(x), order=2))
-
-        def twist(x: Array) -> Array:
-            return jax.jvp(bend, (x,), (jnp.ones_like(x),))[1]
-
-        third_p = _derivative(f"{kernel.name}_third_tangent", twist)
-        second_p = _derivative(f"{kernel.name}_second_tangent", bend, cpu_curvature, third_p)
-        tangent_p = _derivative(f"{kernel.name}_tangent", slope, cpu_slope, second_p)
-
+        tangent_p = tangent_primitive(kernel.name, slope, curvature, cpu_slope, cpu_curvature)
         primitive = self.primitive = Operator(
             kernel,
             lambda x: value(widen(x)).astype(x.dtype),
@@ -102,33 +87,3 @@ class Elementwise:
                 f" result. Pass a floating-point array, or call {self._name}."
             )
         return self.primitive.bind(operand, implementation=implementation, inplace=True)
-
-
-def _derivative(
-    name: str, function: Unary, cpu: Forms | None = None, next_p: Formula | None = None
-) -> Formula:
-    """`function(x)` times some tangents, as one primitive. `next_p` is that of the next derivative.
-
-    It is rounded once, and only `x` is kept for the backward pass.
-    """
-
-    def formula(x: Array, *factors: Array) -> Array:
-        return functools.reduce(jnp.multiply, map(widen, factors), function(widen(x))).astype(
-            x.dtype
-        )
-
-    def product_rule(operands: Sequence[Array], tangents: Sequence[Any], order: int) -> Array:
-        assert next_p
-        terms = [
-            primitive.bind(*operands[:i], along, *operands[i + 1 :], order=order)
-            if i
-            else next_p.bind(*operands, along, order=order)
-            for i, along in enumerate(tangents)
-            if along is not None
-        ]
-        return functools.reduce(jnp.add, terms)
-
-    primitive = Formula(name, formula, cpu=cpu and functools.partial(evaluate, cpu))
-    primitive.def_jvp(product_rule if next_p else None)
-    primitive.def_transpose(primitive)
-    return primitive

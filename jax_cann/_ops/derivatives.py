@@ -1,0 +1,67 @@
+"""The derivatives of an elementwise function, as primitives of `x` and one tangent for each order.
+
+The n-th derivative times its n tangents is rounded once, and only `x` is kept for the backward
+pass. Left to JAX, each product would be transposed into a sum of its own.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jax_cann._cpu import convert
+from jax_cann._cpu.elementwise import Forms, Unary, evaluate
+from jax_cann._cpu.loops import Program
+from jax_cann._ops.arguments import widen
+from jax_cann._primitive import Formula
+
+Curvature = Callable[[Array, Array], Array]
+
+
+def tangent_primitive(
+    name: str,
+    slope: Unary,
+    curvature: Curvature,
+    cpu_slope: Forms | None,
+    cpu_curvature: Forms | None,
+) -> Formula:
+    """The primitive of `f'(x) * dx`, for the arguments of `Elementwise`."""
+
+    def derivative(n: int, x: Array) -> Array:
+        if n == 1:
+            return slope(x)
+        ones = jnp.ones_like(x)
+        if n == 2:  # Differentiated, the formula of the slope could overflow. Its primitive cannot.
+            return curvature(x, tangent_p.bind(x, ones, order=2))
+        return jax.jvp(functools.partial(derivative, n - 1), (x,), (ones,))[1]
+
+    def formula(x: Array, *factors: Array) -> Array:
+        y = derivative(len(factors), widen(x))
+        return functools.reduce(jnp.multiply, map(widen, factors), y).astype(x.dtype)
+
+    def plain(n: int) -> Forms:
+        return Forms(lambda x: derivative(n, convert.widen(x)))
+
+    first = cpu_slope or plain(1)
+    second = cpu_curvature or Forms(lambda x: curvature(convert.widen(x), first.long(x)))
+
+    def on_cpu(x: Array, *factors: Array, program: Program) -> Array | None:
+        forms = {1: first, 2: second}.get(len(factors)) or plain(len(factors))
+        return evaluate(forms, x, *factors, program=program)
+
+    def product_rule(operands: Sequence[Array], tangents: Sequence[Any], order: int) -> Array:
+        # A tangent of `x` joins the factors, and that of a factor takes its place.
+        terms = (
+            (*operands[:i], along, *operands[i + 1 :]) if i else (*operands, along)
+            for i, along in enumerate(tangents)
+            if along is not None
+        )
+        return functools.reduce(jnp.add, (tangent_p.bind(*term, order=order) for term in terms))
+
+    tangent_p = Formula(f"{name}_tangent", formula, cpu=on_cpu)
+    tangent_p.def_jvp(product_rule)
+    tangent_p.def_transpose(tangent_p)
+    return tangent_p
