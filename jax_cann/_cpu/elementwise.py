@@ -13,7 +13,7 @@ from jax_cann._cpu.convert import narrow, widen
 from jax_cann._cpu.loops import Program, computed_once, shape_of
 from jax_cann._cpu.table import Exact, look_up
 from jax_cann._cpu.threads import (
-    is_always_shared,
+    is_shared_if_long,
     may_store_float32,
     on_one_thread,
     prefers_few_operations,
@@ -69,7 +69,7 @@ def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
 
     def long(*parts: Array) -> Array:
         y = fenced(forms.long, *parts)
-        return computed_once(y) if x.itemsize == 2 and is_always_shared(size) else y
+        return computed_once(y) if x.itemsize == 2 and is_shared_if_long(size) else y
 
     return in_vectors(long, operands, program, brief=brief)
 

@@ -45,6 +45,11 @@ def is_always_shared(size: Any) -> bool:
     return not isinstance(size, int) or size >= ALWAYS_SHARED
 
 
+def is_shared_if_long(size: Any) -> bool:
+    """The same for a formula of thirty operations or more."""
+    return not isinstance(size, int) or size >= _SHARED_OPERATIONS // 32
+
+
 def prefers_one_thread(nbytes: Any, program: Program) -> bool:
     """Whether `on_one_thread` can speed up a long formula whose result takes `nbytes`."""
     if program.partitioned or program.exported:
