@@ -23,6 +23,7 @@ from jax_cann._aclnn.kernel import Kernel
 from jax_cann._cpu.loops import Program
 
 Form = Callable[..., Array]
+Contract = Callable[[Sequence[Array], ShapedArray], Sequence[Array]]
 FLOAT_DTYPES = tuple(map(jnp.dtype, ("float16", "bfloat16", "float32", "float64")))
 KERNELS: list[Kernel] = []  # Of every `Operator`. Each has the name of its public function.
 
@@ -82,20 +83,24 @@ class Formula(Primitive):
 
         ad.primitive_jvps[self] = rule
 
-    def def_transpose(self, transposed: "Formula") -> None:
-        """Sets the transpose: `transposed`, with the cotangent in the linear operand's place."""
+    def def_transpose(self, transposed: "Formula", contract: Contract | None = None) -> None:
+        """Sets the transpose: `transposed`, with the cotangent in the linear operand's place.
+
+        That is summed along the axes on which the linear operand was broadcast. Given its type,
+        `contract` may do some of those sums on the operands instead.
+        """
 
         def rule(cotangent: Any, *operands: Any, **params: Any) -> list[Array | None]:
             if isinstance(cotangent, ad.Zero):
                 return [None] * len(operands)
             (linear,) = filter(ad.is_undefined_primal, operands)
-            full = transposed.bind(*(cotangent if x is linear else x for x in operands), **params)
-            if full.shape != linear.aval.shape:
-                # Also over axes that have size 1 already. XLA's library is slow to keep those.
-                sizes = zip(linear.aval.shape, linear.aval.sharding.spec, strict=True)
-                spread = tuple(i for i, (n, mesh) in enumerate(sizes) if n == 1 and mesh is None)
-                full = full.sum(spread, keepdims=True)
-            return [full if x is linear else None for x in operands]
+            known = [cotangent if x is linear else x for x in operands]
+            result = transposed.bind(
+                *(contract(known, linear.aval) if contract else known), **params
+            )
+            if result.shape != linear.aval.shape:
+                result = result.sum(unit_axes(linear.aval), keepdims=True)
+            return [result.astype(linear.aval.dtype) if x is linear else None for x in operands]
 
         ad.primitive_transposes[self] = rule
 
@@ -226,6 +231,12 @@ class Operator(Formula):
         inplace = {"inplace": True} if params.get("inplace") else {}
         params = self.formula_params(params) | inplace
         return functools.partial(self.aclnn, partitioned=_compat.is_partitioned(ctx), **params)
+
+
+def unit_axes(aval: ShapedArray) -> tuple[int, ...]:
+    """The unsharded axes of size 1. XLA's library is slow on a sum that leaves out any of them."""
+    sizes = zip(aval.shape, aval.sharding.spec, strict=True)
+    return tuple(axis for axis, (n, mesh_axes) in enumerate(sizes) if n == 1 and mesh_axes is None)
 
 
 def _vary_alike(operands: Sequence[Any]) -> Sequence[Any]:

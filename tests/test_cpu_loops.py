@@ -84,12 +84,12 @@ def test_a_large_loop_is_shared_among_threads():
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("function", ELEMENTWISE)
-def test_a_16_bit_result_with_two_uses_is_stored_in_16_bits(function, dtype):
+@pytest.mark.parametrize("shape", [LARGE, (512, 1024)], ids=str)
+def test_a_16_bit_result_with_two_uses_is_stored_in_16_bits(function, dtype, shape):
     def gated(x, a, b):
         y = function(x)
         return y * a, y * b
 
-    shape = (512, 1024)
     executable = compile_for(gated, dtype, shape, shape, shape)
     assert count_loops(executable) == 3
     assert executable.memory_analysis().temp_size_in_bytes <= 2 * np.prod(shape)
@@ -162,6 +162,13 @@ def test_sigmoid_and_two_of_its_derivatives_share_one_quotient(dtype):
     gradient = jax.grad(lambda x: jnp.square(jc.sigmoid(x)).sum())
     product = compile_for(lambda x, dx: jax.jvp(gradient, (x,), (dx,)), dtype, LARGE, LARGE)
     assert product.as_text().count(" divide(") == 1
+
+
+@pytest.mark.parametrize("function", ELEMENTWISE)
+def test_a_slope_that_serves_many_tangents_is_stored(function):
+    pushed = jax.vmap(lambda x, dx: jax.jvp(function, (x,), (dx,))[1], (None, 0))
+    executable = compile_for(pushed, "float32", LARGE, (8, *LARGE))
+    assert executable.memory_analysis().temp_size_in_bytes >= 4 * np.prod(LARGE)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -51,7 +51,10 @@ def check(case, args, value, gradients):
 
 @both_meshes
 @pytest.mark.parametrize("case", CASES, ids=str)
-@pytest.mark.parametrize(("shape", "dtype"), [((8, 16), np.float32), ((512, 600), jnp.bfloat16)])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [((8, 16), np.float32), ((512, 600), jnp.bfloat16), ((1024, 10), np.float16)],
+)
 def test_rows_are_never_gathered(route, kind, case, shape, dtype):
     args, mesh = case.operands(shape, dtype), mesh_of(kind, rows=2)
     fn = with_gradients(case.operator(route.implementation))

@@ -5,18 +5,21 @@ pass. Left to JAX, each product would be transposed into a sum of its own.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import ShapedArray
 
 from jax_cann._cpu import convert
+from jax_cann._cpu.arithmetic import fence
 from jax_cann._cpu.elementwise import Forms, Unary, evaluate
 from jax_cann._cpu.loops import Program
 from jax_cann._ops.arguments import widen
-from jax_cann._primitive import Formula
+from jax_cann._primitive import Formula, unit_axes
 
 Curvature = Callable[[Array, Array], Array]
 
@@ -63,5 +66,24 @@ def tangent_primitive(
 
     tangent_p = Formula(f"{name}_tangent", formula, cpu=on_cpu)
     tangent_p.def_jvp(product_rule)
-    tangent_p.def_transpose(tangent_p)
+    tangent_p.def_transpose(tangent_p, _contract)
     return tangent_p
+
+
+def _contract(operands: Sequence[Array], linear: ShapedArray) -> Sequence[Array]:
+    """Sums the factors along the axes where `x` is constant, such as a Jacobian's rows."""
+    x, *factors = operands
+    axes = [axis for axis in unit_axes(linear) if x.shape[axis] == 1]
+    varying = [any(factor.shape[axis] != 1 for axis in axes) for factor in factors]
+    if not any(varying):
+        return operands
+    product = functools.reduce(jnp.multiply, map(widen, itertools.compress(factors, varying)))
+    rest = [widen(factor) for factor, varies in zip(factors, varying, strict=True) if not varies]
+    ones = [jnp.ones((1,) * x.ndim, product.dtype)] * (sum(varying) - 1)
+    return widen(x), _terms_p.bind(product).sum(axes, keepdims=True), *rest, *ones
+
+
+# On the CPU, XLA's library would take a product along with its sum, and is slow on broadcasts.
+_terms_p = Formula("terms", lambda x: x, cpu=lambda x, program: fence(x))
+_terms_p.def_jvp()
+_terms_p.def_transpose(_terms_p)

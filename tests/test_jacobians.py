@@ -1,0 +1,101 @@
+"""Jacobians of Jacobians of a small network, in which one `x` meets many tangents."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+from jax.sharding import PartitionSpec as P
+
+import jax_cann as jc
+from cases import PRIMITIVES
+
+ACTIVATIONS = [case for case in PRIMITIVES if case.function != "mse_loss_out"]
+MODES = {"f": jax.jacfwd, "r": jax.jacrev}
+every_activation = pytest.mark.parametrize("case", ACTIVATIONS, ids=str)
+
+
+def arguments(case, dtype=np.float32, batch=4, inputs=2, width=6):
+    rng = np.random.default_rng(0)
+    hidden = width // 2 if case.function == "fatrelu_mul" else width
+    shapes = (inputs, width), (hidden, inputs), (batch, inputs)
+    # Eighths, so that even bfloat16 has the activation's operand exactly.
+    *weights, x = (rng.integers(-8, 9, shape) / 8 for shape in shapes)
+    return [w.astype(jnp.dtype(dtype)) for w in weights], x.astype(jnp.dtype(dtype))
+
+
+def penalty_gradient(activation, modes):
+    """The gradient, in the weights, of a loss with a penalty on a derivative in the inputs."""
+
+    def network(weights, x):
+        return activation(x @ weights[0]) @ weights[1]
+
+    derivative = network
+    for mode in modes:
+        derivative = MODES[mode](derivative, 1)
+
+    def loss(*args):
+        return sum(jnp.square(jax.vmap(f, (None, 0))(*args)).sum() for f in (network, derivative))
+
+    return jax.grad(loss)
+
+
+def assert_matches(actual, case, modes, args, tolerance=2e-5):
+    with jax.enable_x64():
+        wide = jax.tree.map(lambda x: x.astype(np.float64), args)
+        expected = jax.device_get(jax.jit(penalty_gradient(case.plain, modes))(*wide))
+    for got, exact in zip(jax.device_get(jax.block_until_ready(actual)), expected, strict=True):
+        assert got.dtype == args[1].dtype
+        np.testing.assert_allclose(np.float64(got), exact, 0, tolerance * np.abs(exact).max())
+
+
+@every_activation
+@pytest.mark.parametrize("modes", ["f", "r", *map("".join, itertools.product("fr", "fr")), "rfr"])
+def test_up_to_the_fourth_derivative(route, case, modes):
+    args = arguments(case)
+    with route.running(case, launches=None):
+        gradient = jax.jit(penalty_gradient(case.operator(route.implementation), modes))
+        actual = jax.block_until_ready(gradient(route.put(args[0]), *route.put(args[1:])))
+    assert_matches(actual, case, modes, args)
+
+
+@every_activation
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("modes", ["f", "rr"])
+def test_16_bits(case, modes, dtype):
+    args = arguments(case, dtype, inputs=2, width=4)
+    actual = jax.jit(penalty_gradient(case.operator("jnp"), modes))(*args)
+    assert_matches(actual, case, modes, args, 4 * float(jnp.finfo(dtype).eps))
+
+
+@every_activation
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_a_sharded_batch(case, kind):
+    weights, x = args = arguments(case)
+    mesh = jax.make_mesh((2,), ("rows",), (kind,), devices=jax.devices("cpu")[:2])
+    with jax.set_mesh(mesh):
+        gradient = jax.jit(penalty_gradient(case.operator("jnp"), "rr"))
+        compiled = gradient.lower(weights, sharded := jax.device_put(x, P("rows"))).compile()
+        actual = compiled(weights, sharded)
+    assert "all-gather" not in compiled.as_text()
+    assert_matches(actual, case, "rr", args)
+
+
+def test_float16_tangents_whose_product_overflows():
+    def total(x):
+        push = jax.vmap(lambda dx: jax.jvp(jc.sigmoid, (x,), (dx,))[1])
+        return (push(jnp.full((4, 1), 1024, x.dtype)) * 1024).astype(jnp.float32).sum()
+
+    expected = 4 * 1024**2 * -np.tanh(5) / 4 / np.cosh(5) ** 2
+    np.testing.assert_allclose(jax.grad(total)(jnp.float16([10])), expected, 2**-10)
+
+
+@pytest.mark.parametrize("case", [c for c in ACTIVATIONS if c.function != "fatrelu_mul"], ids=str)
+def test_tangents_are_summed_before_they_meet_the_batch(case):
+    batch, inputs, width = 64, 8, 128
+    weights, x = arguments(case, batch=batch, inputs=inputs, width=width)
+    text = jax.jit(penalty_gradient(case.operator("jnp"), "rr")).lower(weights, x).as_text()
+    assert f"<{batch}x{inputs**2}x1x{width}xf32>" in text
+    assert f"<{batch}x{inputs**2}x{inputs}x{width}xf32>" not in text
