@@ -178,6 +178,33 @@ def _penalised(f: Function) -> Function:
     return jax.grad(_summed(_squared(jax.grad(_summed(_squared(f))))))
 
 
+def _in_network(f: Function, outer: Function, *inner: Function) -> Function:
+    """The `inner` derivatives of a one-layer network at each row of `x`, inside `outer`."""
+
+    def network(x: Array, first: Array, second: Array) -> Array:
+        y = f(x @ first)
+        return y @ second[: len(y)]
+
+    derivative = functools.reduce(lambda g, transform: transform(g), inner, network)
+    return outer(jax.vmap(derivative, (0, None, None)))
+
+
+def jacobians() -> Iterator[Case]:
+    def trained(f: Function) -> Function:
+        return jax.grad(_summed(_squared(f)), (1, 2))
+
+    stacks = {
+        "Jacobians of a network": (lambda f: f, jax.jacfwd),
+        "training on its Jacobians": (trained, jax.jacrev),
+        "training on its Hessians": (trained, jax.hessian),
+        "the same in reverse mode": (trained, jax.jacrev, jax.jacrev),
+    }
+    shapes = [(1024, 3), (3, 128), (128, 3)]
+    for (name, stack), operator, dtype in itertools.product(stacks.items(), OPERATORS[:-1], DTYPES):
+        ours, stock = (_in_network(f, *stack) for f in (operator.ours, operator.stock))
+        yield Case(operator.name, name, dtype, shapes, ours, stock, floor=False)
+
+
 def transformed() -> Iterator[Case]:
     yield from _wrapped("jvp", _forward)
     yield from _wrapped("Hessian times vector", lambda f: _forward(jax.grad(_summed(f))))
@@ -279,6 +306,7 @@ SECTIONS: dict[str, Callable[[], Iterator[Case]]] = {
     "eager": eager,
     "composed": composed,
     "transformed": transformed,
+    "jacobians": jacobians,
     "sharded": sharded,
     "exported": exported,
     "training": training,

@@ -31,6 +31,8 @@ ConcreteArray: Any = xla_client.ArrayImpl
 
 # Whether XLA's CPU library sums across rows of very many elements in vectors.
 SUMS_LONG_ROWS = jaxlib.version.__version_info__ >= (0, 12)
+# Whether that library is right on every sum of a product of two arrays.
+SUMS_PRODUCTS_SAFELY = jaxlib.version.__version_info__ >= (0, 12)
 # Whether XLA shares a loop over a few thousand elements among CPU threads.
 SPLITS_SMALL_LOOPS = jaxlib.version.__version_info__ < (0, 12)
 # Whether a concatenation that XLA has fused keeps the vectors of its operands.

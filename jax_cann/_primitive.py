@@ -20,6 +20,7 @@ from jax.interpreters import ad, batching, mlir, xla
 
 from jax_cann import _compat, _route
 from jax_cann._aclnn.kernel import Kernel
+from jax_cann._cpu.arithmetic import fence_products
 from jax_cann._cpu.loops import Program
 
 Form = Callable[..., Array]
@@ -99,7 +100,7 @@ class Formula(Primitive):
                 *(contract(known, linear.aval) if contract else known), **params
             )
             if result.shape != linear.aval.shape:
-                result = result.sum(unit_axes(linear.aval), keepdims=True)
+                result = terms_p.bind(result).sum(unit_axes(linear.aval), keepdims=True)
             return [result.astype(linear.aval.dtype) if x is linear else None for x in operands]
 
         ad.primitive_transposes[self] = rule
@@ -156,7 +157,10 @@ class Formula(Primitive):
         moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
 
         def formula(moved: dict[int, Array]) -> Array:
-            return self.formula(*(moved.get(i, x) for i, x in enumerate(operands)), **params)
+            arrays = [moved.get(i, x) for i, x in enumerate(operands)]
+            return self.formula(
+                *(_spread(x, operands, params.get("axis")) for x in arrays), **params
+            )
 
         at, along = ({i: values[i] for i in moving} for values in (operands, tangents))
         return jax.jvp(formula, (at,), (along,))[1]
@@ -239,6 +243,15 @@ def unit_axes(aval: ShapedArray) -> tuple[int, ...]:
     return tuple(axis for axis, (n, mesh_axes) in enumerate(sizes) if n == 1 and mesh_axes is None)
 
 
+def _spread(x: Array, among: Sequence[Array], axis: int | None) -> Array:
+    """`x`, broadcast as it will be, except along `axis`. The transposed sum then has `terms_p`."""
+    others = set(range(x.ndim)) - {axis and axis % x.ndim}
+    if all(x.shape[i] != 1 or y.shape[i] == 1 for y in among for i in others):
+        return x
+    rows = among if axis is None else [y.sum(axis, keepdims=True) for y in among]  # Only as shapes.
+    return terms_p.bind(jnp.broadcast_arrays(x, *rows)[0])
+
+
 def _vary_alike(operands: Sequence[Any]) -> Sequence[Any]:
     """Inside `shard_map`, makes all operands vary over the same mesh axes.
 
@@ -250,3 +263,9 @@ def _vary_alike(operands: Sequence[Any]) -> Sequence[Any]:
         lax.pcast(x, tuple(every - own), to="varying") if every - own else x
         for x, own in zip(operands, varying, strict=True)
     ]
+
+
+# The identity, on products that are about to be summed. Its form sees the rank that `vmap` gives.
+terms_p = Formula("terms", lambda x: x, cpu=lambda x, program: fence_products(x))
+terms_p.def_jvp(lambda xs, dxs, order: terms_p.bind(*dxs))
+terms_p.def_transpose(terms_p)

@@ -99,3 +99,36 @@ def test_tangents_are_summed_before_they_meet_the_batch(case):
     text = jax.jit(penalty_gradient(case.operator("jnp"), "rr")).lower(weights, x).as_text()
     assert f"<{batch}x{inputs**2}x1x{width}xf32>" in text
     assert f"<{batch}x{inputs**2}x{inputs}x{width}xf32>" not in text
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_sum_of_products_that_are_constant_along_a_kept_axis(dtype):
+    """jaxlib 0.10.2's library of sums leaves part of such a result unwritten."""
+    scales = jnp.array([0.5, -0.25], dtype)
+
+    def pushed(f):
+        push = lambda x, scale: jax.jvp(f, (x,), (jnp.full_like(x, scale),))[1]  # noqa: E731
+        return lambda x: jnp.square(jax.vmap(push, (None, 0))(x, scales)).sum(0)
+
+    def pulled(f):
+        def pull(x, scale):
+            y, pull_back = jax.vjp(f, x)
+            return pull_back(jnp.full_like(y, scale))[0]
+
+        return lambda x: jnp.square(jax.vmap(pull, (None, 0))(x, scales)).sum(0)
+
+    x = np.random.default_rng(0).uniform(-2, 2, (2, 3000)).astype(dtype)
+    actual = jax.jit(pushed(pulled(pushed(lambda x: jc.mse_loss_out(x, 0.5)))))(x)
+    # The loss's slope along a constant is the sum of the differences, and each step squares it.
+    total, weight = (np.float64(x) - 0.5).sum(0), 0.5**2 + 0.25**2
+    expected = np.broadcast_to(weight * (16 * weight**3 * total) ** 2, x.shape)
+    np.testing.assert_allclose(actual, expected, 0, 8 * jnp.finfo(dtype).eps * expected.max())
+
+
+def test_the_second_derivative_of_the_float16_loss_is_summed_in_float32():
+    x = np.ones((20_000, 3), np.float16)
+
+    def slope(target):
+        return jax.grad(lambda x: jc.mse_loss(x, target, "sum"))(x).astype(jnp.float32).sum()
+
+    np.testing.assert_array_equal(jax.jit(jax.grad(slope))(x[:1] / 2), [[-40_000] * 3])

@@ -29,6 +29,15 @@ def fence(x: Array) -> Array:
     return at_least(x, -math.inf)
 
 
+def fence_products(x: Array) -> Array:
+    """`x`, a product that is about to be summed, fenced where the library is slow or wrong on it.
+
+    On three axes or more, jaxlib 0.10.2 returns unwritten memory if both factors are broadcast
+    along an axis that the sum keeps.
+    """
+    return fence(x) if x.ndim > 2 else x
+
+
 def plain_fence(x: Array) -> Array:
     """`fence`, by rounding `x` to the precision that it has. LLVM gets no instruction for it."""
     info = jnp.finfo(x.dtype)

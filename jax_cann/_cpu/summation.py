@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from jax_cann import _compat
-from jax_cann._cpu.arithmetic import LIBRARY_LEAST, fence, plain_fence
+from jax_cann._cpu.arithmetic import LIBRARY_LEAST, fence, fence_products, plain_fence
 from jax_cann._cpu.convert import narrow, widen
 from jax_cann._cpu.loops import (
     UNROLLED,
@@ -166,6 +166,8 @@ def _sum_by_library(term: Term, operands: Sequence[Array], axes: tuple[int, ...]
         # On rows that LLVM neither packs nor loops over, a select would make the loop scalar.
         unrolled = terms.shape[-1] in range(2 * TINY_ROW + 1, UNROLLED)
         terms = plain_fence(terms) if unrolled else fence(terms)
+    elif len(operands) > 2 and not _compat.SUMS_PRODUCTS_SAFELY:  # A square is safe.
+        terms = fence_products(terms)
     return terms.sum(axes)
 
 

@@ -15,11 +15,10 @@ from jax import Array
 from jax.core import ShapedArray
 
 from jax_cann._cpu import convert
-from jax_cann._cpu.arithmetic import fence
 from jax_cann._cpu.elementwise import Forms, Unary, evaluate
 from jax_cann._cpu.loops import Program
 from jax_cann._ops.arguments import widen
-from jax_cann._primitive import Formula, unit_axes
+from jax_cann._primitive import Formula, terms_p, unit_axes
 
 Curvature = Callable[[Array, Array], Array]
 
@@ -80,10 +79,4 @@ def _contract(operands: Sequence[Array], linear: ShapedArray) -> Sequence[Array]
     product = functools.reduce(jnp.multiply, map(widen, itertools.compress(factors, varying)))
     rest = [widen(factor) for factor, varies in zip(factors, varying, strict=True) if not varies]
     ones = [jnp.ones((1,) * x.ndim, product.dtype)] * (sum(varying) - 1)
-    return widen(x), _terms_p.bind(product).sum(axes, keepdims=True), *rest, *ones
-
-
-# On the CPU, XLA's library would take a product along with its sum, and is slow on broadcasts.
-_terms_p = Formula("terms", lambda x: x, cpu=lambda x, program: fence(x))
-_terms_p.def_jvp()
-_terms_p.def_transpose(_terms_p)
+    return widen(x), terms_p.bind(product).sum(axes, keepdims=True), *rest, *ones
