@@ -76,7 +76,7 @@ class Formula(Primitive):
             known = [None if isinstance(t, ad.Zero) else t for t in tangents]
             order = params["order"] = min(params["order"] + 1, 2)
             result = self.bind(*operands, **params)
-            derivative = tangent or self.differentiate_formula
+            derivative = tangent or self._differentiate_formula
             change = derivative(operands, known, order=order, **self.formula_params(params))
             if change is None:
                 return result, ad.Zero(jax.typeof(result).to_tangent_aval())
@@ -150,7 +150,7 @@ class Formula(Primitive):
         result = self.bind(*aligned, **params)
         return result, at if result.ndim == largest.ndim else at - reduced_before
 
-    def differentiate_formula(
+    def _differentiate_formula(
         self, operands: Sequence[Array], tangents: Sequence[Array | None], order: int, **params: Any
     ) -> Array:
         """The derivative of the plain formula."""
@@ -159,7 +159,7 @@ class Formula(Primitive):
         def formula(moved: dict[int, Array]) -> Array:
             arrays = [moved.get(i, x) for i, x in enumerate(operands)]
             return self.formula(
-                *(_spread(x, operands, params.get("axis")) for x in arrays), **params
+                *(spread(x, operands, params.get("axis")) for x in arrays), **params
             )
 
         at, along = ({i: values[i] for i in moving} for values in (operands, tangents))
@@ -243,8 +243,8 @@ def unit_axes(aval: ShapedArray) -> tuple[int, ...]:
     return tuple(axis for axis, (n, mesh_axes) in enumerate(sizes) if n == 1 and mesh_axes is None)
 
 
-def _spread(x: Array, among: Sequence[Array], axis: int | None) -> Array:
-    """`x`, broadcast as it will be, except along `axis`. The transposed sum then has `terms_p`."""
+def spread(x: Array, among: Sequence[Array], axis: int | None = None) -> Array:
+    """`x`, broadcast against arrays except along `axis`, so that its transpose sums `terms_p`."""
     others = set(range(x.ndim)) - {axis and axis % x.ndim}
     if all(x.shape[i] != 1 or y.shape[i] == 1 for y in among for i in others):
         return x

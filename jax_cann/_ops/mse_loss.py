@@ -18,7 +18,7 @@ from jax_cann._aclnn.kernel import Kernel
 from jax_cann._cpu import mse_loss as cpu
 from jax_cann._cpu.loops import Program
 from jax_cann._ops.arguments import as_array, compiled, promote, widen
-from jax_cann._primitive import Formula, Operator, terms_p
+from jax_cann._primitive import Formula, Operator, spread, terms_p
 from jax_cann._route import Implementation
 
 Reduction = Literal["none", "mean", "sum", 0, 1, 2]
@@ -157,7 +157,7 @@ def _half_tangent(x: Array, target: Array, change: Array) -> Array:
 def _tangent(x: Array, target: Array, change: Array, *, axes: tuple[int, ...], count: Any) -> Array:
     """The loss's derivative along a change of `x`, with the summed axes kept."""
     terms = _half_tangent(widen(x), widen(target), 2 * widen(change))
-    return _divided_sum(terms_p.bind(terms) if axes else terms, axes, count).astype(x.dtype)
+    return _divided_sum(terms, axes, count).astype(x.dtype)
 
 
 def _transpose_tangent(
@@ -194,11 +194,25 @@ def _jvp(
     return change.squeeze(axes)
 
 
-def _second_jvp(operands: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Array:
-    # Widened first, so that a broadcast operand's gradient is not summed in 16 bits.
-    directions = [None if t is None else widen(_direction_p.bind(t)) for t in tangents]
-    change = _tangent_p.differentiate_formula([*map(widen, operands)], directions, **params)
-    return change.astype(operands[0].dtype)
+def _second_jvp(
+    operands: Sequence[Array],
+    tangents: Sequence[Any],
+    *,
+    axes: tuple[int, ...],
+    count: Any,
+    order: int,
+) -> Array:
+    """The product rule. Each factor is widened before it is broadcast, and so summed widely."""
+    x, target, change = map(widen, operands)
+    dx, d_target, d_change = (None if t is None else widen(_direction_p.bind(t)) for t in tangents)
+    pairs = [] if d_change is None else [(x - target, 2 * d_change)]
+    if dx is not None:
+        pairs.append((dx if d_target is None else dx - d_target, 2 * change))
+    elif d_target is not None:
+        pairs.append((d_target, -2 * change))
+    terms = functools.reduce(jnp.add, (spread(a, operands) * spread(b, operands) for a, b in pairs))
+    total = _divided_sum(terms_p.bind(terms) if axes else terms, axes, count)
+    return total.astype(operands[0].dtype)
 
 
 def _squares(x: Array, target: Array, *, partitioned: bool) -> Array:
