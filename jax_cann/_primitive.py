@@ -65,8 +65,8 @@ class Formula(Primitive):
     def bind(self, *operands: Any, **params: Any) -> Array:
         return super().bind(*_vary_alike(operands), **{**self.defaults, **params})
 
-    def def_jvp(self, tangent: Callable[..., Array | None] | None = None) -> None:
-        """Sets the derivative: `tangent(operands, tangents, **params)`, or else the formula's own.
+    def def_jvp(self, tangent: Callable[..., Array | None]) -> None:
+        """Sets the derivative: `tangent(operands, tangents, **params)`.
 
         None stands for a tangent that is known to be zero, as an argument and as the result.
         `tangent` also gets `order`, to pass on to the primitives that it binds.
@@ -76,8 +76,7 @@ class Formula(Primitive):
             known = [None if isinstance(t, ad.Zero) else t for t in tangents]
             order = params["order"] = min(params["order"] + 1, 2)
             result = self.bind(*operands, **params)
-            derivative = tangent or self._differentiate_formula
-            change = derivative(operands, known, order=order, **self.formula_params(params))
+            change = tangent(operands, known, order=order, **self.formula_params(params))
             if change is None:
                 return result, ad.Zero(jax.typeof(result).to_tangent_aval())
             return result, change
@@ -96,9 +95,8 @@ class Formula(Primitive):
                 return [None] * len(operands)
             (linear,) = filter(ad.is_undefined_primal, operands)
             known = [cotangent if x is linear else x for x in operands]
-            result = transposed.bind(
-                *(contract(known, linear.aval) if contract else known), **params
-            )
+            contracted = contract(known, linear.aval) if contract else known
+            result = transposed.bind(*contracted, **params)
             if result.shape != linear.aval.shape:
                 result = terms_p.bind(result).sum(unit_axes(linear.aval), keepdims=True)
             return [result.astype(linear.aval.dtype) if x is linear else None for x in operands]
@@ -149,21 +147,6 @@ class Formula(Primitive):
         ]
         result = self.bind(*aligned, **params)
         return result, at if result.ndim == largest.ndim else at - reduced_before
-
-    def _differentiate_formula(
-        self, operands: Sequence[Array], tangents: Sequence[Array | None], order: int, **params: Any
-    ) -> Array:
-        """The derivative of the plain formula."""
-        moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
-
-        def formula(moved: dict[int, Array]) -> Array:
-            arrays = [moved.get(i, x) for i, x in enumerate(operands)]
-            return self.formula(
-                *(spread(x, operands, params.get("axis")) for x in arrays), **params
-            )
-
-        at, along = ({i: values[i] for i in moving} for values in (operands, tangents))
-        return jax.jvp(formula, (at,), (along,))[1]
 
     def _lower(self, ctx: mlir.LoweringRuleContext, *operands: Any, **params: Any) -> Any:
         form = self.form(ctx, params)
@@ -241,15 +224,6 @@ def unit_axes(aval: ShapedArray) -> tuple[int, ...]:
     """The unsharded axes of size 1. XLA's library is slow on a sum that leaves out any of them."""
     sizes = zip(aval.shape, aval.sharding.spec, strict=True)
     return tuple(axis for axis, (n, mesh_axes) in enumerate(sizes) if n == 1 and mesh_axes is None)
-
-
-def spread(x: Array, among: Sequence[Array], axis: int | None = None) -> Array:
-    """`x`, broadcast against arrays except along `axis`, so that its transpose sums `terms_p`."""
-    others = set(range(x.ndim)) - {axis and axis % x.ndim}
-    if all(x.shape[i] != 1 or y.shape[i] == 1 for y in among for i in others):
-        return x
-    rows = among if axis is None else [y.sum(axis, keepdims=True) for y in among]  # Only as shapes.
-    return terms_p.bind(jnp.broadcast_arrays(x, *rows)[0])
 
 
 def _vary_alike(operands: Sequence[Any]) -> Sequence[Any]:

@@ -132,3 +132,15 @@ def test_the_second_derivative_of_the_float16_loss_is_summed_in_float32():
         return jax.grad(lambda x: jc.mse_loss(x, target, "sum"))(x).astype(jnp.float32).sum()
 
     np.testing.assert_array_equal(jax.jit(jax.grad(slope))(x[:1] / 2), [[-40_000] * 3])
+
+
+def test_the_second_derivative_of_float16_fatrelu_mul_is_summed_in_float32():
+    dxs = np.ones((20_000, 2), np.float16)
+    dxs[::2] = 2**-11  # Added to 1, this would be lost.
+
+    def total(x):
+        push = jax.vmap(lambda dx: jax.jvp(jc.fatrelu_mul, (x,), (dx,))[1])
+        return push(dxs).astype(jnp.float32).sum()
+
+    expected = np.float64(dxs).sum(0).astype(np.float16)
+    np.testing.assert_array_equal(jax.jit(jax.grad(total))(jnp.ones(2, "float16")), expected)

@@ -16,7 +16,8 @@ from jax_cann._aclnn.custom_call import call
 from jax_cann._aclnn.kernel import Kernel
 from jax_cann._cpu.fatrelu_mul import concatenated, widened
 from jax_cann._ops.arguments import as_array, check_real, compiled, promote, widen
-from jax_cann._primitive import Formula, Operator
+from jax_cann._ops.broadcasting import spread
+from jax_cann._primitive import Form, Formula, Operator
 from jax_cann._route import Implementation
 
 _NAME = "fatrelu_mul"
@@ -131,6 +132,21 @@ def _jvp(operands: Sequence[Array], tangents: Sequence[Any], **params: Any) -> A
     return None if dx is None else _tangent_p.bind(*operands, dx, **params)
 
 
+def _second_jvp(
+    formula: Form, operands: Sequence[Array], tangents: Sequence[Any], order: int, **params: Any
+) -> Array:
+    """JAX's own derivative of `formula`, which is that of the tangent or of the cotangent."""
+    moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
+
+    def of_moving(moved: dict[int, Array]) -> Array:
+        x, threshold, change = (moved.get(i, operand) for i, operand in enumerate(operands))
+        x, change = (spread(factor, operands, params["axis"]) for factor in (x, change))
+        return formula(x, threshold, change, **params)
+
+    at, along = ({i: values[i] for i in moving} for values in (operands, tangents))
+    return jax.jvp(of_moving, (at,), (along,))[1]
+
+
 def _next_below(x: Array) -> Array:
     """The neighbour towards -inf. It counts in integers, since XLA flushes subnormal floats."""
     bits = lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}"))
@@ -177,9 +193,9 @@ _tangent_p = Formula("fatrelu_mul_tangent", _tangent, cpu=partial(widened, _tang
 _cotangent_p = Formula(
     "fatrelu_mul_cotangent", _cotangent, cpu=partial(concatenated, _cotangent_halves)
 )
-_tangent_p.def_jvp()
+_tangent_p.def_jvp(partial(_second_jvp, _tangent))
 _tangent_p.def_transpose(_cotangent_p)
-_cotangent_p.def_jvp()
+_cotangent_p.def_jvp(partial(_second_jvp, _cotangent))
 _cotangent_p.def_transpose(_tangent_p)
 
 _KERNEL = Kernel(

@@ -18,7 +18,8 @@ from jax_cann._aclnn.kernel import Kernel
 from jax_cann._cpu import mse_loss as cpu
 from jax_cann._cpu.loops import Program
 from jax_cann._ops.arguments import as_array, compiled, promote, widen
-from jax_cann._primitive import Formula, Operator, spread, terms_p
+from jax_cann._ops.broadcasting import spread
+from jax_cann._primitive import Formula, Operator, terms_p
 from jax_cann._route import Implementation
 
 Reduction = Literal["none", "mean", "sum", 0, 1, 2]
@@ -202,7 +203,7 @@ def _second_jvp(
     count: Any,
     order: int,
 ) -> Array:
-    """The product rule. Each factor is widened before it is broadcast, and so summed widely."""
+    """The product rule. The constants come before the broadcasts, or XLA would store them."""
     x, target, change = map(widen, operands)
     dx, d_target, d_change = (None if t is None else widen(_direction_p.bind(t)) for t in tangents)
     pairs = [] if d_change is None else [(x - target, 2 * d_change)]
@@ -246,7 +247,7 @@ def _aclnn(
 
 # A primitive, so that its form for the CPU sees the size that `vmap` gives it.
 _direction_p = Formula("mse_loss_out_direction", lambda dx: dx, cpu=cpu.direction)
-_direction_p.def_jvp()
+_direction_p.def_jvp(lambda xs, dxs, order: dxs[0])
 _direction_p.def_transpose(_direction_p)
 
 _tangent_p = Formula(
