@@ -144,3 +144,13 @@ def test_the_second_derivative_of_float16_fatrelu_mul_is_summed_in_float32():
 
     expected = np.float64(dxs).sum(0).astype(np.float16)
     np.testing.assert_array_equal(jax.jit(jax.grad(total))(jnp.ones(2, "float16")), expected)
+
+
+def test_the_second_derivative_over_mapped_thresholds_is_summed_in_float32():
+    thresholds = np.resize(np.float16([0, 2]), 6000)  # The gate is open for half of them.
+
+    def total(x):
+        slopes = jax.vmap(jax.grad(lambda x, t: jc.fatrelu_mul(x, t)[0]), (None, 0))(x, thresholds)
+        return slopes.astype(jnp.float32).sum()
+
+    np.testing.assert_array_equal(jax.jit(jax.grad(total))(jnp.ones(2, "float16")), [3000, 3000])

@@ -9,14 +9,12 @@ from jax_cann._ops.arguments import widen
 from jax_cann._primitive import terms_p
 
 
-def spread(x: Array, among: Sequence[Array], axis: int | None = None) -> Array:
-    """`x`, broadcast against some arrays, except along `axis`.
+def spread(x: Array, among: Sequence[Array]) -> Array:
+    """`x`, broadcast against some arrays.
 
     The transpose is a sum. Unlike that of an implicit broadcast, it is taken in float32 or wider,
     and through `terms_p`.
     """
-    others = [i for i in range(x.ndim) if axis not in (i, i - x.ndim)]
-    if all(x.shape[i] != 1 or y.shape[i] == 1 for y in among for i in others):
+    if all(n != 1 or m == 1 for y in among for n, m in zip(x.shape, y.shape, strict=True)):
         return x
-    rows = among if axis is None else [y.sum(axis, keepdims=True) for y in among]  # Only as shapes.
-    return terms_p.bind(jnp.broadcast_arrays(widen(x), *rows)[0]).astype(x.dtype)
+    return terms_p.bind(jnp.broadcast_arrays(widen(x), *among)[0]).astype(x.dtype)

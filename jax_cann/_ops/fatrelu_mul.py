@@ -108,23 +108,25 @@ def _formula(x: Array, threshold: Array, *, inclusive: bool, axis: int) -> Array
     return jnp.where(_is_open(gate, threshold, inclusive), gate, 0) * value
 
 
-def _tangent(x: Array, threshold: Array, dx: Array, *, inclusive: bool, axis: int) -> Array:
+def _tangent(
+    x: Array, threshold: Array, dx: Array, *, inclusive: bool, axis: int, times: Form = jnp.multiply
+) -> Array:
     (gate, value), (d_gate, d_value) = _halves(x, axis), _halves(widen(dx), axis)
     is_open = _is_open(gate, threshold, inclusive)
-    through_gate = jnp.where(is_open, d_gate * widen(value), 0)
-    return (through_gate + widen(jnp.where(is_open, gate, 0)) * d_value).astype(x.dtype)
+    through_gate = jnp.where(is_open, times(d_gate, widen(value)), 0)
+    return (through_gate + times(widen(jnp.where(is_open, gate, 0)), d_value)).astype(x.dtype)
 
 
 def _cotangent_halves(
-    x: Array, threshold: Array, dy: Array, inclusive: bool, axis: int
+    x: Array, threshold: Array, dy: Array, inclusive: bool, axis: int, times: Form = jnp.multiply
 ) -> list[Array]:
     gate, value = _halves(x, axis)
     is_open = _is_open(gate, threshold, inclusive)
-    return [jnp.where(is_open, dy * value, 0), jnp.where(is_open, gate, 0) * dy]
+    return [jnp.where(is_open, times(dy, value), 0), times(jnp.where(is_open, gate, 0), dy)]
 
 
-def _cotangent(x: Array, threshold: Array, dy: Array, *, inclusive: bool, axis: int) -> Array:
-    return jnp.concatenate(_cotangent_halves(x, threshold, dy, inclusive, axis), axis)
+def _cotangent(x: Array, threshold: Array, dy: Array, **params: Any) -> Array:
+    return jnp.concatenate(_cotangent_halves(x, threshold, dy, **params), params["axis"])
 
 
 def _jvp(operands: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Array | None:
@@ -135,13 +137,24 @@ def _jvp(operands: Sequence[Array], tangents: Sequence[Any], **params: Any) -> A
 def _second_jvp(
     formula: Form, operands: Sequence[Array], tangents: Sequence[Any], order: int, **params: Any
 ) -> Array:
-    """JAX's own derivative of `formula`, which is that of the tangent or of the cotangent."""
+    """JAX's own derivative of `formula`, which is that of the tangent or of the cotangent.
+
+    Only the factors of a product are broadcast, so the transpose sums halves before it joins them.
+    """
+    x, threshold, change = operands
     moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
 
+    def rows(array: Array) -> list[int]:
+        return [n for i, n in enumerate(array.shape, -array.ndim) if i != params["axis"]]
+
+    def times(a: Array, b: Array) -> Array:
+        return spread(a, [b]) * spread(b, [a])
+
     def of_moving(moved: dict[int, Array]) -> Array:
-        x, threshold, change = (moved.get(i, operand) for i, operand in enumerate(operands))
-        x, change = (spread(factor, operands, params["axis"]) for factor in (x, change))
-        return formula(x, threshold, change, **params)
+        arrays = [moved.get(i, operand) for i, operand in enumerate(operands)]
+        if rows(x) == rows(change) and threshold.size == 1:  # The transpose has no sum.
+            return formula(*arrays, **params)
+        return formula(*map(widen, arrays), times=times, **params).astype(x.dtype)
 
     at, along = ({i: values[i] for i in moving} for values in (operands, tangents))
     return jax.jvp(of_moving, (at,), (along,))[1]
