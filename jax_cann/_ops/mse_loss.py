@@ -157,8 +157,10 @@ def _half_tangent(x: Array, target: Array, change: Array) -> Array:
 
 def _tangent(x: Array, target: Array, change: Array, *, axes: tuple[int, ...], count: Any) -> Array:
     """The loss's derivative along a change of `x`, with the summed axes kept."""
-    terms = _half_tangent(widen(x), widen(target), 2 * widen(change))
-    return _divided_sum(terms, axes, count).astype(x.dtype)
+    # The factor goes on the smaller array. With it among a sum's terms, a GPU would store them.
+    terms = _half_tangent(widen(x), widen(target), widen(change) if axes else 2 * widen(change))
+    total = _divided_sum(terms, axes, count)
+    return (2 * total if axes else total).astype(x.dtype)
 
 
 def _transpose_tangent(
