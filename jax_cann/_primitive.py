@@ -37,6 +37,7 @@ class Formula(Primitive):
         sharding and varying axes.
       cpu: `(*operands, program, **params)`, a faster or more accurate form for the CPU. It returns
         None for operands that the formula serves as well.
+      gpu: `(*operands, **params)`, likewise for NVIDIA GPUs.
       check: `(*avals, **params)`, raises for shapes or parameters that make no sense.
       params: the parameters, with their defaults.
     """
@@ -49,18 +50,19 @@ class Formula(Primitive):
         formula: Form,
         *,
         cpu: Callable[..., Array | None] | None = None,
+        gpu: Callable[..., Array | None] | None = None,
         check: Callable[..., None] | None = None,
         params: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(name)
-        self.formula, self.cpu, self.check = formula, cpu, check
+        self.formula, self.cpu, self.gpu, self.check = formula, cpu, gpu, check
         self.defaults = {**(params or {}), "order": 0}
         self.def_impl(functools.partial(xla.apply_primitive, self))
         self.def_abstract_eval(self._abstract_eval)
         batching.primitive_batchers[self] = self._batch
         # JAX refuses a rule for a platform with no plugin, so the default rule serves `cann` too.
-        mlir.register_lowering(self, self._lower)
-        mlir.register_lowering(self, self._lower, platform="cpu")
+        for platform in None, "cpu", "cuda":
+            mlir.register_lowering(self, self._lower, platform=platform)
 
     def bind(self, *operands: Any, **params: Any) -> Array:
         return super().bind(*_vary_alike(operands), **{**self.defaults, **params})
@@ -111,10 +113,14 @@ class Formula(Primitive):
         """The function of the operands that this equation lowers to."""
         program = Program(_compat.is_partitioned(ctx), _compat.is_exporting(ctx), params["order"])
         params = self.formula_params(params)
-        cpu = self.cpu if _compat.platforms(ctx) == ("cpu",) else None
+        forms: dict[tuple[str, ...], Any] = {
+            ("cpu",): self.cpu and functools.partial(self.cpu, program=program),
+            ("cuda",): self.gpu,
+        }
+        special = forms.get(_compat.platforms(ctx))
 
         def form(*operands: Array) -> Array:
-            result = cpu and cpu(*operands, program=program, **params)
+            result = special and special(*operands, **params)
             return self.formula(*operands, **params) if result is None else result
 
         return form

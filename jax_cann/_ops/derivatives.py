@@ -29,6 +29,7 @@ def tangent_primitive(
     curvature: Curvature,
     cpu_slope: Forms | None,
     cpu_curvature: Forms | None,
+    gpu: Callable[..., Array | None],
 ) -> Formula:
     """The primitive of `f'(x) * dx`, for the arguments of `Elementwise`."""
 
@@ -41,8 +42,7 @@ def tangent_primitive(
         return jax.jvp(functools.partial(derivative, n - 1), (x,), (ones,))[1]
 
     def formula(x: Array, *factors: Array) -> Array:
-        y = derivative(len(factors), widen(x))
-        return functools.reduce(jnp.multiply, map(widen, factors), y).astype(x.dtype)
+        return _product(derivative(len(factors), widen(x)), *factors).astype(x.dtype)
 
     def plain(n: int) -> Forms:
         return Forms(lambda x: derivative(n, convert.widen(x)))
@@ -63,10 +63,14 @@ def tangent_primitive(
         )
         return functools.reduce(jnp.add, (tangent_p.bind(*term, order=order) for term in terms))
 
-    tangent_p = Formula(f"{name}_tangent", formula, cpu=on_cpu)
+    tangent_p = Formula(f"{name}_tangent", formula, cpu=on_cpu, gpu=gpu)
     tangent_p.def_jvp(product_rule)
     tangent_p.def_transpose(tangent_p, _contract)
     return tangent_p
+
+
+def _product(*factors: Array) -> Array:
+    return functools.reduce(jnp.multiply, map(widen, factors))
 
 
 def _contract(operands: Sequence[Array], linear: ShapedArray) -> Sequence[Array]:
@@ -76,7 +80,7 @@ def _contract(operands: Sequence[Array], linear: ShapedArray) -> Sequence[Array]
     varying = [any(factor.shape[axis] != 1 for axis in axes) for factor in factors]
     if not any(varying):
         return operands
-    product = functools.reduce(jnp.multiply, map(widen, itertools.compress(factors, varying)))
+    product = _product(*itertools.compress(factors, varying))
     rest = [widen(factor) for factor, varies in zip(factors, varying, strict=True) if not varies]
     ones = [jnp.ones((1,) * x.ndim, product.dtype)] * (sum(varying) - 1)
     return widen(x), terms_p.bind(product).sum(axes, keepdims=True), *rest, *ones

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jax_cann import _gpu
 from jax_cann._aclnn.custom_call import call_elementwise
 from jax_cann._aclnn.kernel import Kernel
 from jax_cann._compat import ConcreteArray
@@ -26,6 +27,7 @@ class Elementwise:
       curvature: `(x, f'(x))` to `f''(x)`. Higher derivatives differentiate it, so it must stay
         finite for every x but NaN.
       cpu_value, cpu_slope, cpu_curvature: f, f' and f'' for the CPU.
+      gpu: f or some of its derivatives for NVIDIA GPUs, by their order.
       aclnn: f in terms of the kernel, where that is more than one plain call.
       inplace: whether CANN has an in-place kernel too.
     """
@@ -40,6 +42,7 @@ class Elementwise:
         cpu_value: Forms | None = None,
         cpu_slope: Forms | None = None,
         cpu_curvature: Forms | None = None,
+        gpu: dict[int, Unary] | None = None,
         aclnn: Unary | None = None,
         inplace: bool = False,
     ) -> None:
@@ -48,12 +51,16 @@ class Elementwise:
                 return aclnn(x)
             return call_elementwise(primitive.kernels[inplace].name, x, inplace=inplace)
 
+        on_gpu = functools.partial(_gpu.evaluate, gpu or {})
         cpu_value = cpu_value or Forms(lambda x: value(convert.widen(x)))
-        tangent_p = tangent_primitive(kernel.name, slope, curvature, cpu_slope, cpu_curvature)
+        tangent_p = tangent_primitive(
+            kernel.name, slope, curvature, cpu_slope, cpu_curvature, on_gpu
+        )
         primitive = self.primitive = Operator(
             kernel,
             lambda x: value(widen(x)).astype(x.dtype),
             cpu=functools.partial(evaluate, cpu_value),
+            gpu=on_gpu,
             aclnn=launch,
             inplace=inplace,
         )

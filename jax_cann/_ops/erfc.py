@@ -48,6 +48,7 @@ _ERFC = Elementwise(
     _curvature,
     cpu_value=cpu.VALUE,
     cpu_slope=cpu.SLOPE,
+    gpu={0: cpu.VALUE.long, 1: cpu.SLOPE.long},
     inplace=True,
 )
 erfc_p = _ERFC.primitive
