@@ -90,10 +90,15 @@ def _jax_call(function: Function, *arrays: Array) -> Call:
     return lambda: jax.block_until_ready(function(*arrays))
 
 
-def _floor_call(arrays: list[Array]) -> Call:
-    """An integer `x + 1` that moves as many bytes as there are in `arrays`."""
+def floor_program(arrays: list[Array]) -> tuple[Function, Array]:
+    """An integer `x + 1`, and an `x` on which it moves as many bytes as there are in `arrays`."""
     lines = sum(array.nbytes for array in arrays) // 128 + 1
-    return _jax_call(jax.jit(lambda x: x + 1), jnp.ones((lines, 16), jnp.int32).reshape(-1))
+    return _increment, jnp.ones((lines, 16), jnp.int32).reshape(-1)
+
+
+@jax.jit
+def _increment(x: Array) -> Array:
+    return x + 1
 
 
 def _torch_call(case: Case, function: Function, arrays: list[Array], compiled: bool) -> Call:
@@ -131,7 +136,7 @@ def race(case: Case, peers: Peers, rounds: int) -> Result:
         "stock JAX": _jax_call(jitted(case, case.stock), *arrays),
     }
     if case.floor:
-        calls["floor"] = _floor_call(arrays + jax.tree.leaves(ours(*arrays)))
+        calls["floor"] = _jax_call(*floor_program(arrays + jax.tree.leaves(ours(*arrays))))
     for name, wanted in ("torch", peers.eager), ("torch.compile", peers.compiled):
         if wanted and HAVE_TORCH and case.torch:
             calls[name] = _torch_call(case, case.torch, arrays, compiled=name == "torch.compile")
