@@ -209,3 +209,17 @@ def test_a_second_derivative_on_rows_of_ten_takes_no_flat_loop(dtype):
     gradient = jax.grad(lambda x: jnp.square(jc.erfc(x)).sum())
     product = compile_for(lambda x: jax.jvp(gradient, (x,), (x,)), dtype, (30_000, 10))
     assert "[300000]" not in product.as_text()
+
+
+@pytest.mark.parametrize(("rows", "arrays"), [(3, 0), (20, 21)])
+def test_a_sum_over_tangents_stores_nothing_of_the_derivative(rows, arrays):
+    """A short sum stores nothing at all, and a long one its terms and its result."""
+
+    def pushed(x, dxs):
+        return jax.vmap(lambda dx: jax.jvp(jc.erfc, (x,), (dx,))[1])(dxs)
+
+    def pulled(x, dxs, dys):
+        return jax.vjp(lambda x: pushed(x, dxs), x)[1](dys)
+
+    executable = compile_for(pulled, "float32", LARGE, (rows, *LARGE), (rows, *LARGE))
+    assert executable.memory_analysis().temp_size_in_bytes < (arrays + 0.5) * 4 * np.prod(LARGE)

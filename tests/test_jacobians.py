@@ -154,3 +154,22 @@ def test_the_second_derivative_over_mapped_thresholds_is_summed_in_float32():
         return slopes.astype(jnp.float32).sum()
 
     np.testing.assert_array_equal(jax.jit(jax.grad(total))(jnp.ones(2, "float16")), [3000, 3000])
+
+
+@pytest.mark.parametrize("rows", [3, 9, 10])
+def test_a_sum_over_tangents_can_be_transposed_again(rows):
+    rng = np.random.default_rng(1)
+    x, dxs = (rng.standard_normal(shape, np.float32) for shape in [(50,), (rows, 50)])
+    dx = rng.standard_normal(50, np.float32)
+
+    def pushed(x):
+        return jax.vmap(lambda dx: jax.jvp(jc.sigmoid, (x,), (dx,))[1])(dxs)
+
+    def both_ways(dx):
+        pull_back = jax.vjp(pushed, x)[1]
+        return pull_back(dxs)[0], *jax.linear_transpose(pull_back, dxs)((dx,))
+
+    pulled, transposed = jax.jit(both_ways)(dx)
+    curvature = -np.tanh(np.float64(x) / 2) / 4 / np.cosh(np.float64(x) / 2) ** 2
+    np.testing.assert_allclose(pulled, curvature * np.square(np.float64(dxs)).sum(0), 1e-5)
+    np.testing.assert_allclose(transposed, curvature * dxs * dx, 1e-5)

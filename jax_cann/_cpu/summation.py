@@ -52,6 +52,8 @@ from jax_cann._cpu.vectors import (
     may_rearrange,
 )
 
+_FEW = 9  # A sum of up to this many terms is faster written out.
+
 
 @jax.enable_x64()  # For `carry` alone. The result has the operands' dtype.
 def sum_of_terms(
@@ -201,3 +203,14 @@ def _divide(x: Array, count: Any, dtype: np.dtype) -> Array:
     last_place = Fraction(2) ** (math.frexp(scale)[1] - jnp.finfo(x.dtype).nmant - 1)
     low = scale % last_place  # Not negative, so an infinite `x` stays infinite.
     return x * float(scale - low) + x * float(low) if low else x * float(scale)
+
+
+def sum_between_loops(x: Array, *, axes: tuple[int, ...], program: Program) -> Array:
+    """The sum of `x`, where elementwise work comes both before and after it."""
+    count = math.prod(x.shape[axis] for axis in axes)
+    if program.partitioned or count not in range(1, _FEW + 1):
+        # The library would also take over the work that follows, and store each of its inputs.
+        return fence(fence_products(x).sum(axes, keepdims=True))
+    for axis in axes:  # These additions fuse with both.
+        x = add_pairwise(jnp.split(x, x.shape[axis], axis))
+    return x

@@ -18,7 +18,8 @@ from jax_cann._cpu import convert
 from jax_cann._cpu.elementwise import Forms, Unary, evaluate
 from jax_cann._cpu.loops import Program
 from jax_cann._ops.arguments import widen
-from jax_cann._primitive import Formula, terms_p, unit_axes
+from jax_cann._ops.broadcasting import sum_p
+from jax_cann._primitive import Formula, unit_axes
 
 Curvature = Callable[[Array, Array], Array]
 
@@ -83,4 +84,4 @@ def _contract(operands: Sequence[Array], linear: ShapedArray) -> Sequence[Array]
     product = _product(*itertools.compress(factors, varying))
     rest = [widen(factor) for factor, varies in zip(factors, varying, strict=True) if not varies]
     ones = [jnp.ones((1,) * x.ndim, product.dtype)] * (sum(varying) - 1)
-    return widen(x), terms_p.bind(product).sum(axes, keepdims=True), *rest, *ones
+    return widen(x), sum_p.bind(product, axes=tuple(axes)), *rest, *ones
