@@ -1,4 +1,4 @@
-"""Forms for NVIDIA GPUs, where they are faster or more accurate than the plain formulas."""
+"""Applies the forms that are faster or more accurate on NVIDIA GPUs than the plain formulas."""
 
 from collections.abc import Mapping
 from functools import reduce

@@ -1,4 +1,4 @@
-"""Programs lowered for NVIDIA GPUs, run on the host. `make test-gpu` runs them on a GPU."""
+"""Programs lowered for NVIDIA GPUs, run on the host."""
 
 import jax
 import jax.numpy as jnp
