@@ -8,7 +8,7 @@ import scipy.special
 
 import jax_cann as jc
 from jax_cann._compat import compile_for_host
-from test_accuracy import HALVES, TABLE, ulp_error
+from test_accuracy import HALVES, SECOND, TABLE, ulp_error
 
 
 def as_on_gpu(function, x):
@@ -26,6 +26,14 @@ def test_erfc_keeps_its_digits_in_the_tail(name, dtype):
     row = TABLE[name]
     error = ulp_error(as_on_gpu(row.function, x), row.reference(np.float64(x)))
     assert error <= (row.float32_limit if dtype == "float32" else 0.51)
+
+
+@pytest.mark.parametrize("dtype", ["float32", *HALVES])
+def test_erfcs_second_derivative(dtype):
+    x = np.random.default_rng(1).uniform(-9.2, 9.2, 2**16).astype(jnp.dtype(dtype))
+    row = SECOND["erfc"]
+    error = ulp_error(as_on_gpu(row.function, x), row.reference(np.float64(x)))
+    assert error <= (row.float32_limit if dtype == "float32" else 0.52)
 
 
 def test_float64_keeps_the_plain_formula():

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from jax_cann._aclnn.kernel import Kernel
 from jax_cann._cpu import erfc as cpu
+from jax_cann._ops.arguments import widen
 from jax_cann._ops.elementwise import Elementwise
 from jax_cann._route import Implementation
 
@@ -41,6 +42,10 @@ def _curvature(x: Array, slope: Array) -> Array:
     return -2 * jnp.clip(x, -30.0, 30.0) * slope  # Beyond 30 the slope is 0, even in float64.
 
 
+def _curvature_on_gpu(x: Array) -> Array:
+    return _curvature(widen(x), cpu.SLOPE.long(x))  # The slope for `x`'s dtype, so XLA shares it.
+
+
 _ERFC = Elementwise(
     Kernel("erfc"),
     lax.erfc,
@@ -48,7 +53,7 @@ _ERFC = Elementwise(
     _curvature,
     cpu_value=cpu.VALUE,
     cpu_slope=cpu.SLOPE,
-    gpu={0: cpu.VALUE.long, 1: cpu.SLOPE.long},
+    gpu={0: cpu.VALUE.long, 1: cpu.SLOPE.long, 2: _curvature_on_gpu},
     inplace=True,
 )
 erfc_p = _ERFC.primitive
