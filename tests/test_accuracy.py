@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable
 from fractions import Fraction
 
@@ -288,3 +289,22 @@ def test_higher_derivatives_vanish_far_out(name, dtype):
     for _ in range(3):
         f = derivative(f)
         np.testing.assert_array_equal(np.asarray(jax.jit(f)(x), np.float32), 0)
+
+
+@pytest.mark.parametrize("layout", [("a", None), (None, "a"), "symbolic"], ids=str)
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("name", ["erfc", "erfc'", "sigmoid", "sigmoid'"])
+def test_short_rows_that_cannot_be_flattened_are_looked_up(name, dtype, layout):
+    x = np.resize(np.arange(2**16, dtype=np.uint16), (8192, 10)).view(jnp.dtype(dtype))
+    function, operand = jax.jit(TABLE[name].function), x
+    if layout == "symbolic":
+        batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 10"), x.dtype)
+        function = jax.jit(jax.export.export(function)(batch).call)
+    else:
+        mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "a")
+        operand = jax.device_put(x, jax.NamedSharding(mesh, jax.P(*layout)))
+    executable = function.lower(operand).compile()
+    assert re.findall(r"= \S+ (\S*gather|all-to-all)\(", executable.as_text()) == ["gather"]
+    with np.errstate(invalid="ignore", over="ignore"):
+        expected = TABLE[name].reference(x.astype(np.float64))
+    assert ulp_error(executable(operand), expected) <= 0.51

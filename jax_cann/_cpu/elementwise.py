@@ -20,7 +20,7 @@ from jax_cann._cpu.threads import (
     result_prefers_one_thread,
     wakes_a_thread_sooner,
 )
-from jax_cann._cpu.vectors import in_vectors
+from jax_cann._cpu.vectors import TINY_ROW, VECTOR, in_vectors, may_rearrange
 
 Unary = Callable[[Array], Array]
 
@@ -63,7 +63,7 @@ def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
         if x.dtype == jnp.float32:  # Products with one slope can then share it.
             return _product(lambda x: on_one_thread(forms.long(x)), *operands)
         return on_one_thread(_product(forms.long, *operands))
-    if prefers_few_operations(x.size) and forms.exact and x.itemsize == 2:
+    if forms.exact and x.itemsize == 2 and _prefers_table(x, program):
         return _product(partial(look_up, forms.exact), *operands)
     brief = forms.brief and x.dtype == jnp.float32
 
@@ -76,6 +76,14 @@ def evaluate(forms: Forms, *operands: Array, program: Program) -> Array | None:
 
 def _prefers_short_form(forms: Forms, size: int) -> bool:
     return prefers_few_operations(size) or wakes_a_thread_sooner(size, *forms.counts)
+
+
+def _prefers_table(x: Array, program: Program) -> bool:
+    if prefers_few_operations(x.size):
+        return True
+    # With no flat loop to be had, the formula would be scalar on these rows.
+    shortest = 10 if x.dtype == jnp.float16 else TINY_ROW + 1
+    return not may_rearrange(x.shape, program, 0) and x.shape[-1] in range(shortest, VECTOR)
 
 
 def _gains_by_sharing(forms: Forms, x: Array, order: int) -> bool:
