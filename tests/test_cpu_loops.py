@@ -223,3 +223,18 @@ def test_a_sum_over_tangents_stores_nothing_of_the_derivative(rows, arrays):
 
     executable = compile_for(pulled, "float32", LARGE, (rows, *LARGE), (rows, *LARGE))
     assert executable.memory_analysis().temp_size_in_bytes < (arrays + 0.5) * 4 * np.prod(LARGE)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "row", "stored"),
+    [("bfloat16", 2, True), ("bfloat16", 16, True), ("float32", 3, True), ("bfloat16", 64, False)],
+)
+def test_the_sharded_loss_stores_its_terms_only_on_short_rows(dtype, row, stored):
+    mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], "rows")
+    pair = np.random.default_rng(0).standard_normal((2, 10_000, row)).astype(jnp.dtype(dtype))
+    sharded = jax.device_put(list(pair), jax.NamedSharding(mesh, jax.P("rows")))
+    executable = jax.jit(jc.mse_loss_out).lower(*sharded).compile()
+    assert (executable.memory_analysis().temp_size_in_bytes >= 4 * 5000 * row) == stored
+    expected = np.square(np.subtract(*np.float64(pair))).mean(0)
+    tolerance = 1e-5 if dtype == "float32" else 2**-8
+    np.testing.assert_allclose(np.float64(executable(*sharded)), expected, tolerance)

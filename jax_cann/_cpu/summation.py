@@ -75,7 +75,8 @@ def sum_of_terms(
     if isinstance(size, int) and not program.partitioned:
         parts = _partial_sums(term, operands, tuple(i for i in axes if shape[i] > 1), program)
     else:
-        parts = [_sum_by_library(term, operands, axes)]
+        slow = _library_is_slow_on_terms(shape, dtype, program)
+        parts = [_sum_by_library(term, operands, axes, fenced=slow)]
 
     def total(*parts: Array) -> Array:
         return _divide(add_pairwise(parts), count, dtype).astype(dtype)
@@ -162,11 +163,21 @@ def _ready_to_slice(operands: Sequence[Array]) -> Sequence[Array]:
     return operands
 
 
-def _sum_by_library(term: Term, operands: Sequence[Array], axes: tuple[int, ...]) -> Array:
+def _library_is_slow_on_terms(shape: tuple[int, ...], dtype: np.dtype, program: Program) -> bool:
+    """Whether rows are so short that storing the terms is faster than leaving them to it."""
+    if dtype != jnp.bfloat16 and program.order > 0:  # XLA stores the differences anyway.
+        return False
+    longest = VECTOR if dtype == jnp.bfloat16 else 2 * TINY_ROW - 1
+    return shape[-1] in range(2 if _compat.SUMS_LONG_ROWS else 1, longest + 1)
+
+
+def _sum_by_library(
+    term: Term, operands: Sequence[Array], axes: tuple[int, ...], *, fenced: bool = False
+) -> Array:
     terms = term(*_converted(operands))
-    if operands[0].dtype == jnp.float16:
+    if fenced or operands[0].dtype == jnp.float16:
         # On rows that LLVM neither packs nor loops over, a select would make the loop scalar.
-        unrolled = terms.shape[-1] in range(2 * TINY_ROW + 1, UNROLLED)
+        unrolled = terms.shape[-1] in range(2 * TINY_ROW, UNROLLED)
         terms = plain_fence(terms) if unrolled else fence(terms)
     elif len(operands) > 2 and not _compat.SUMS_PRODUCTS_SAFELY:  # A square is safe.
         terms = fence_products(terms)
