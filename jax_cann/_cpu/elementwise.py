@@ -81,9 +81,10 @@ def _prefers_short_form(forms: Forms, size: int) -> bool:
 def _prefers_table(x: Array, program: Program) -> bool:
     if prefers_few_operations(x.size):
         return True
-    # With no flat loop to be had, the formula would be scalar on these rows.
+    # With no flat loop to be had, the formula would be scalar on these rows. On shorter float16
+    # ones, a table would slow the gradient of a chain.
     shortest = 10 if x.dtype == jnp.float16 else TINY_ROW + 1
-    return not may_rearrange(x.shape, program, 0) and x.shape[-1] in range(shortest, VECTOR)
+    return not may_rearrange(x.shape, program, least=0) and x.shape[-1] in range(shortest, VECTOR)
 
 
 def _gains_by_sharing(forms: Forms, x: Array, order: int) -> bool:

@@ -71,8 +71,7 @@ def sum_of_terms(
     if kept == shape:
         return _each_term(lambda *wide: _divide(term(*wide), count, dtype), operands, program)
 
-    # Slices of a sharded axis would be gathered.
-    if isinstance(size, int) and not program.partitioned:
+    if may_rearrange(shape, program, least=0):
         parts = _partial_sums(term, operands, tuple(i for i in axes if shape[i] > 1), program)
     else:
         slow = _library_is_slow_on_terms(shape, dtype, program)
